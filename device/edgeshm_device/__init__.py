@@ -1,0 +1,1 @@
+"""The gateway service: MQTT, payloads, the durable store and the status page."""

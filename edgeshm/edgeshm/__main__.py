@@ -1,0 +1,3 @@
+from edgeshm.cli import main
+
+main()

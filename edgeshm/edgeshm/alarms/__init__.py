@@ -1,0 +1,1 @@
+"""Detectors, and the life cycle of the alarms that they raise."""

@@ -1,0 +1,5 @@
+from edgeshm.arrays import Stored
+
+
+class DetectorFit(Stored):
+    pass

@@ -1,0 +1,18 @@
+"""Errors that a user can mend. Each message gives the problem and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """A file, option or setting cannot be used. Commands print the message and exit 2."""
+
+
+class ModelError(InputError):
+    """A model folder is missing, damaged or not yet exported."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest known name, to follow an 'unknown name' message."""
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -1,0 +1,1 @@
+"""From closed grid steps to forecasts, with numpy and a runner alone."""

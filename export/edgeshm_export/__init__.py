@@ -1,0 +1,1 @@
+"""ONNX graphs, precision, and TensorRT engines with the ProbSparse plugin."""

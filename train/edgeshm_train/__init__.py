@@ -1,0 +1,1 @@
+"""Models, fitting, calibration, backtests, experiments and reports."""

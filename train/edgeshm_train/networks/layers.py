@@ -1,0 +1,96 @@
+"""The layers that the networks share. Tensors are (batch, time, features) throughout."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgeshm.forecasting.spec import Shape
+
+
+class CircularConvolution(nn.Linear):
+    """Width 3 along time. As one matrix product it needs no transposing, and int8 export can quantise it."""
+
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__(3 * features, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        padded = torch.cat([tokens[:, -1:], tokens, tokens[:, :1]], 1)
+        return super().forward(torch.cat([padded[:, :-2], tokens, padded[:, 2:]], 2))
+
+
+class Positions(nn.Module):
+    """Adds sinusoids. Positions count from the forecast's origin, so they mean the same at any window length."""
+
+    table: Tensor
+
+    def __init__(self, first: int, stop: int, width: int) -> None:
+        super().__init__()
+        rates = 10_000 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
+        angles = torch.arange(first, stop)[:, None] * rates
+        table = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width]
+        self.register_buffer("table", table.float().contiguous(), persistent=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens + self.table.to(tokens.dtype)
+
+
+class SqueezeExcitation(nn.Module):
+    """Scales each feature by a weight between 0 and 1, learnt from the means of all features over time."""
+
+    def __init__(self, features: int, reduction: int) -> None:
+        super().__init__()
+        # With fewer than four units, ReLU too often leaves none alive.
+        bottleneck = max(features // reduction, 4)
+        self.squeeze = nn.Linear(features, bottleneck)
+        self.excite = nn.Linear(bottleneck, features)
+
+    def weights(self, tokens: Tensor) -> Tensor:
+        return self.excite(self.squeeze(tokens.mean(1)).relu()).sigmoid()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens * self.weights(tokens)[:, None]
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.expand = nn.Linear(width, hidden)
+        self.contract = nn.Linear(hidden, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.contract(self.expand(tokens).relu())
+
+
+class AddAndNorm(nn.LayerNorm):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__(width)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, tokens: Tensor, change: Tensor) -> Tensor:  # type: ignore[override]
+        return super().forward(tokens + self.dropout(change))
+
+
+class Distilling(nn.Module):
+    """Convolution, ELU and max-pooling, which halve the length. The layer before ends in the paper's LayerNorm."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.convolution = CircularConvolution(width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        pooled = functional.max_pool1d(self.convolution(tokens).transpose(1, 2), 3, stride=2, padding=1)
+        # ELU rises everywhere, so it gives the same after pooling, on half the rows.
+        return functional.elu(pooled.transpose(1, 2))
+
+
+class DirectHead(nn.Module):
+    """The whole horizon at once from one state, for networks without a decoder."""
+
+    def __init__(self, width: int, shape: Shape) -> None:
+        super().__init__()
+        self.steps = (shape.future_length, shape.outputs)
+        self.from_state = nn.Linear(width, shape.future_length * shape.outputs)
+        self.from_future = nn.Linear(shape.future_features, shape.outputs, bias=False)
+
+    def forward(self, state: Tensor, future: Tensor) -> Tensor:
+        return self.from_state(state).reshape(-1, *self.steps) + self.from_future(future)

@@ -1,0 +1,101 @@
+"""Every network by name, with its paper's sizes and training settings."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from torch import nn
+
+from edgeshm.errors import InputError, suggest
+from edgeshm.forecasting.spec import NetworkSpec, Shape
+from edgeshm.site.training import SizeSettings
+from edgeshm_train.networks.baselines import Linear, Recurrent, Seasonal
+from edgeshm_train.networks.transformer import Sizes, Transformer
+
+
+@dataclass(frozen=True)
+class Training:
+    """How a network's paper trains it. Where the points are None, the windows are durations."""
+
+    learning_rate: float
+    batch: int
+    epochs: int
+    loss: Literal["mse", "rmse", "mae"]
+    weight_decay: float = 0
+    context_points: int | None = None
+    horizon_points: int | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    make: Callable[..., nn.Module]
+    sizes: Mapping[str, Any]
+    training: Training
+
+
+def _transformer(shape: Shape, **sizes: Any) -> nn.Module:
+    return Transformer(shape, Sizes(**sizes))
+
+
+_FIRST_PAPER = Training(learning_rate=1e-4, batch=64, epochs=120, loss="mse")
+_SECOND_PAPER = Training(
+    learning_rate=1e-3, batch=32, epochs=100, loss="rmse", weight_decay=1e-4, context_points=4, horizon_points=1
+)
+_NO_PAPER = Training(learning_rate=1e-3, batch=64, epochs=30, loss="mae")
+
+# A head width of None is the width shared among the heads.
+_LAYER: dict[str, Any] = {"width": 256, "heads": 8, "head_width": None, "feed_forward": 2048, "dropout": 0.1}
+_ENCODER, _DECODER, _SPARSE, _SE = {"encoder_layers": 3}, {"decoder_layers": 2}, {"factor": 5}, {"se_reduction": 16}
+_LSTM = {"width": 256, "encoder_layers": 2, "dropout": 0.1}
+
+
+def _first_paper(title: str, parts: Mapping[str, Any]) -> Entry:
+    return Entry(title, _transformer, {**_LAYER, **parts}, _FIRST_PAPER)
+
+
+REGISTRY: Mapping[str, Entry] = {
+    "seasonal": Entry("Seasonal", Seasonal, {}, _NO_PAPER),
+    "linear": Entry("Linear", Linear, {}, _NO_PAPER),
+    "lstm": Entry("LSTM", partial(Recurrent, directions=1), _LSTM, _FIRST_PAPER),
+    "bilstm": Entry("BiLSTM", partial(Recurrent, directions=2), _LSTM, _FIRST_PAPER),
+    "transformer": _first_paper("Transformer", _ENCODER | _DECODER),
+    "transformer-encoder": _first_paper("Transformer-Encoder", _ENCODER),
+    "informer": _first_paper("Informer", _ENCODER | _DECODER | _SPARSE),
+    "informer-encoder": _first_paper("Informer-Encoder", _ENCODER | _SPARSE),
+    "informer-senet": _first_paper("Informer-SEnet", _ENCODER | _DECODER | _SPARSE | _SE),
+    "informer-senet-no-se": _first_paper("Informer-SEnet, no SE", _ENCODER | _DECODER | _SPARSE),
+    "informer-senet-no-decoder": _first_paper("Informer-SEnet, no decoder", _ENCODER | _SPARSE | _SE),
+    "informer-senet-no-encoder": _first_paper("Informer-SEnet, no encoder", _DECODER | _SPARSE | _SE),
+    "bridge-transformer": Entry(
+        "Transformer (6+6 blocks)",
+        _transformer,
+        _LAYER | {"width": 250, "head_width": 64, "encoder_layers": 6, "decoder_layers": 6},
+        _SECOND_PAPER,
+    ),
+    "bridge-lstm": Entry(
+        "LSTM (one layer)", partial(Recurrent, directions=1), _LSTM | {"width": 250, "encoder_layers": 1}, _SECOND_PAPER
+    ),
+}
+NAMES = tuple(REGISTRY)
+
+
+def entry(name: str) -> Entry:
+    if name not in REGISTRY:
+        raise InputError(f"There is no model '{name}'.{suggest(name, NAMES)} The models are: {', '.join(NAMES)}.")
+    return REGISTRY[name]
+
+
+def specify(name: str, shape: Shape, **overrides: float | None) -> NetworkSpec:
+    """A network ignores the sizes of parts that it lacks, so one set of overrides serves a whole comparison."""
+    given = SizeSettings.model_validate(overrides).model_dump(exclude_none=True)
+    sizes = {key: given.get(key, size) for key, size in entry(name).sizes.items()}
+    if "heads" in sizes and sizes["head_width"] is None:
+        sizes["head_width"] = -(-sizes["width"] // sizes["heads"])
+    return NetworkSpec(name=name, shape=shape, sizes=sizes)
+
+
+def build(spec: NetworkSpec) -> nn.Module:
+    """A new network with `forward(past, future)`, initialised from torch's global seed."""
+    return entry(spec.name).make(spec.shape, **spec.sizes)

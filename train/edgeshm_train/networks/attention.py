@@ -31,6 +31,17 @@ def join_heads(context: Tensor) -> Tensor:
     return context.transpose(1, 2).flatten(2)
 
 
+def attend(
+    queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None, causal: bool = False
+) -> Tensor:
+    """Softmax attention over (batch, heads, time, head_width)."""
+    if queries.is_cpu and queries.dtype == torch.bfloat16:
+        # torch's CPU kernel takes up to seven times as long for its gradient in bfloat16 as in float32.
+        with torch.autocast("cpu", enabled=False):
+            return attend(queries.float(), keys.float(), values.float(), visible, causal).bfloat16()
+    return functional.scaled_dot_product_attention(queries, keys, values, visible, is_causal=causal)
+
+
 class ProbSparse(nn.Module):
     """Only the `selected` queries with the most peaked scores attend. Every other query gets the mean of the values
     that it may see. Takes queries, keys and values side by side, as one projection gives them."""
@@ -56,7 +67,7 @@ class ProbSparse(nn.Module):
         chosen = self.select(queries, keys)[..., None]
         rows = chosen.expand(-1, -1, -1, self.head_width)
         visible = positions <= chosen if self.masked else None
-        attended = functional.scaled_dot_product_attention(queries.gather(2, rows), keys, values, visible)
+        attended = attend(queries.gather(2, rows), keys, values, visible)
         # Built with time before heads, so that joining the heads copies nothing.
         values = values.transpose(1, 2)
         if self.masked:
@@ -73,7 +84,7 @@ class FullAttention(nn.Module):
 
     def forward(self, packed: Tensor) -> Tensor:
         queries, keys, values = split_heads(packed, 3, self.heads, self.head_width)
-        return join_heads(functional.scaled_dot_product_attention(queries, keys, values, is_causal=self.masked))
+        return join_heads(attend(queries, keys, values, causal=self.masked))
 
 
 class SelfAttention(nn.Module):
@@ -85,7 +96,7 @@ class SelfAttention(nn.Module):
         super().__init__()
         self.project = nn.Linear(width, 3 * heads * head_width)
         count = sparse_count(length, factor) if factor else length
-        self.attend = (
+        self.operator = (
             ProbSparse(
                 heads=heads,
                 head_width=head_width,
@@ -100,7 +111,7 @@ class SelfAttention(nn.Module):
 
     def forward(self, tokens: Tensor, skip: int = 0) -> Tensor:
         """The first `skip` rows are attended to, but not returned."""
-        context = self.attend(self.project(tokens))
+        context = self.operator(self.project(tokens))
         return self.merge(context[:, skip:] if skip else context)
 
 
@@ -115,4 +126,4 @@ class CrossAttention(nn.Module):
     def forward(self, tokens: Tensor, memory: Tensor) -> Tensor:
         (queries,) = split_heads(self.query(tokens), 1, self.heads, self.head_width)
         keys, values = split_heads(self.project(memory), 2, self.heads, self.head_width)
-        return self.merge(join_heads(functional.scaled_dot_product_attention(queries, keys, values)))
+        return self.merge(join_heads(attend(queries, keys, values)))

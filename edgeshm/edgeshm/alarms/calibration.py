@@ -2,4 +2,4 @@ from edgeshm.arrays import Stored
 
 
 class DetectorFit(Stored):
-    pass
+    offsets: dict[str, float] = {}

@@ -1,0 +1,175 @@
+"""The life cycle of alarms, after ISA-18.2. A channel has one alarm of each kind, held up by one or more rules."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+
+from edgeshm.alarms.events import Alarm, Command, Event, Finding, State
+from edgeshm.clock import DAY, HOUR, format_duration
+from edgeshm.errors import InputError, suggest
+
+LONGEST_SHELF = 90 * DAY
+
+# Alarms of one family that follow each other this closely are taken to have one cause.
+_TOGETHER = {"structure": 3 * HOUR, "sensor": HOUR}
+_STRUCTURAL = ("limit", "shift", "drift")
+
+
+class Standing(msgspec.Struct):
+    alarms: dict[str, Alarm] = {}
+    groups: dict[str, tuple[str, int]] = {}
+
+
+class LifeCycle:
+    def __init__(self, site: str, units: Mapping[str, str], state: Standing) -> None:
+        self._site, self._units, self.state = site, units, state
+
+    def take(self, finding: Finding) -> list[Event]:
+        alarm = self.state.alarms.get(_key(finding))
+        if finding.level == 0:
+            ended = alarm and alarm.causes.pop(finding.rule, None) and not alarm.active
+            return [self._record(alarm, finding, "cleared")] if alarm and ended and alarm.event.active else []
+        if alarm and finding.kind == "system" and alarm.active and alarm.level >= finding.level:
+            return []
+        if alarm is None:
+            blank = Event("", finding.time, self._site, finding.channel, finding.kind, 0, "raised", None, None, "")
+            alarm = self.state.alarms[_key(finding)] = Alarm(blank, finding.time, 0)
+        group = alarm.event.group if alarm.active else ""
+        outranked = any(other.level > finding.level for rule, other in alarm.causes.items() if rule != finding.rule)
+        alarm.causes[finding.rule] = finding
+        if outranked or (alarm.shelved_for and finding.level <= alarm.level):
+            return []
+        return [self._raise(alarm, finding, group)]
+
+    def obey(self, command: Command, time: int) -> list[Event]:
+        """Acknowledge, shelve or unshelve. A refused command changes nothing."""
+        alarms = self._addressed(command)
+        said = f"by {command.who}" + (f": {command.why}" if command.why else ".")
+        events = []
+        for alarm in alarms:
+            if command.action == "acknowledge" and not alarm.acknowledged:
+                alarm.acknowledged = True
+                events.append(self._note(alarm, "acknowledged", time, f"Acknowledged {said}", command))
+            elif command.action == "shelve":
+                alarm.shelved_for, alarm.acknowledged = command.duration, True
+                message = f"Shelved for {format_duration(command.duration)} {said}"
+                events.append(self._note(alarm, "shelved", time, message, command))
+            elif command.action == "unshelve" and alarm.shelved_for:
+                events.append(self._unshelve(alarm, time, f"Unshelved {said}", command))
+        return events
+
+    def accept(self, command: Command, time: int, evidence: dict[str, float]) -> list[Event]:
+        """End a channel's `shift` and `drift` alarms. The act is journalled even if neither stands."""
+        message = f"New baseline accepted by {command.who}: {command.why}"
+        findings = [
+            Finding(time, command.channel, kind, "accepted", 1, message, evidence=evidence)
+            for kind in ("shift", "drift")
+        ]
+        events = []
+        for finding in findings:
+            if alarm := self.state.alarms.get(_key(finding)):
+                alarm.causes, alarm.acknowledged, alarm.shelved_for = {}, True, 0
+                events.append(self._record(alarm, finding, "cleared", command))
+        if events:
+            return events
+        blank = Event("", time, self._site, command.channel, "drift", 1, "cleared", None, None, "")
+        return [self._record(Alarm(blank, time, 1, acknowledged=True), findings[1], "acknowledged", command)]
+
+    def tick(self, elapsed: int, time: int) -> list[Event]:
+        events = []
+        for alarm in [alarm for alarm in self.state.alarms.values() if alarm.shelved_for]:
+            alarm.shelved_for = max(0, alarm.shelved_for - elapsed)
+            if not alarm.shelved_for:
+                events.append(self._unshelve(alarm, time, "The shelf has expired."))
+        return events
+
+    def _addressed(self, command: Command) -> list[Alarm]:
+        alarms = self.state.alarms.values()
+        on_channel = [alarm for alarm in alarms if alarm.event.channel == command.channel]
+        chosen = [alarm for alarm in on_channel if command.kind in (None, alarm.event.kind)]
+        if not chosen:
+            hint = "" if on_channel else suggest(command.channel, {alarm.event.channel for alarm in alarms})
+            kind = f"{command.kind} " if command.kind else ""
+            raise InputError(f"No {kind}alarm stands on '{command.channel}'.{hint} `edgeshm alarms` lists them.")
+        return chosen
+
+    def _raise(self, alarm: Alarm, finding: Finding, group: str, command: Command | None = None) -> Event:
+        if not group:
+            alarm.raised, group = finding.time, self._group(finding)
+        alarm.level, alarm.acknowledged, alarm.shelved_for = finding.level, False, 0
+        return self._record(alarm, finding, "raised", command, group)
+
+    def _unshelve(self, alarm: Alarm, time: int, message: str, command: Command | None = None) -> Event:
+        alarm.shelved_for = 0
+        if not alarm.active:
+            return self._note(alarm, "cleared", time, message, command)
+        worst = max(alarm.causes.values(), key=lambda cause: cause.level)
+        again = msgspec.structs.replace(worst, time=time, message=f"{message} {worst.message}")
+        return self._raise(alarm, again, alarm.event.group, command)
+
+    def _note(self, alarm: Alarm, state: State, time: int, message: str, command: Command | None) -> Event:
+        """An event that changes an alarm's standing, with no new reading behind it."""
+        last = alarm.event
+        evidence = {"follows": last.id}
+        finding = Finding(time, last.channel, last.kind, last.rule, 0, message, last.value, last.expected, evidence)
+        return self._record(alarm, finding, state, command)
+
+    def _group(self, finding: Finding) -> str:
+        own = _digest((self._site, finding.time, finding.channel, finding.kind))[:8]
+        family = "structure" if finding.kind in _STRUCTURAL else finding.kind
+        if family not in _TOGETHER:
+            return own
+        for kind in _STRUCTURAL if family == "structure" else ():
+            sibling = self.state.alarms.get(f"{kind}/{finding.channel}")
+            if kind != finding.kind and sibling and sibling.active:
+                return sibling.event.group
+        group, last = self.state.groups.get(family, (own, finding.time))
+        group = group if abs(finding.time - last) <= _TOGETHER[family] else own
+        self.state.groups[family] = (group, finding.time)
+        return group
+
+    def _record(
+        self, alarm: Alarm, finding: Finding, state: State, command: Command | None = None, group: str = ""
+    ) -> Event:
+        listed = alarm.active or not alarm.acknowledged or alarm.shelved_for > 0
+        alarm.event = Event(
+            id=_digest((self._site, finding, state)),
+            time=finding.time,
+            site=self._site,
+            channel=finding.channel,
+            kind=finding.kind,
+            level=alarm.level,
+            state=state,
+            value=finding.value,
+            expected=finding.expected,
+            message=finding.message,
+            unit=self._units.get(finding.channel, ""),
+            rule=finding.rule,
+            group=group or alarm.event.group,
+            active=alarm.active,
+            listed=listed,
+            who=command.who if command else "",
+            why=command.why if command else "",
+            evidence=finding.evidence,
+        )
+        if not listed:
+            self.state.alarms.pop(_key(finding), None)
+        return alarm.event
+
+
+def check_command(command: Command) -> None:
+    if not command.who.strip():
+        raise InputError("The journal needs to know who gives this command. Give a name.")
+    if command.action in ("shelve", "accept") and not command.why.strip():
+        raise InputError(f"The journal needs to know why you {command.action} this. Give a reason.")
+    if command.action == "shelve" and not 0 < command.duration <= LONGEST_SHELF:
+        raise InputError(f"A shelf needs an expiry, at most {format_duration(LONGEST_SHELF)} away.")
+
+
+def _key(finding: Finding) -> str:
+    return f"{finding.kind}/{finding.channel}"
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:20]

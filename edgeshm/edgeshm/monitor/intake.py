@@ -1,0 +1,219 @@
+"""From readings in arrival order to trusted readings and closed steps. Decides which stamps to believe."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from edgeshm.alarms.offsets import declared_offsets, offset_at, offset_readings
+from edgeshm.arrays import Bools, Floats, Ints
+from edgeshm.clock import DAY, HOUR, MINUTE, SECOND
+from edgeshm.folder import Model
+from edgeshm.grid import Grid
+from edgeshm.alarms.readings import Readings, Rewind, Steps
+from edgeshm.monitor.steps import NEVER, OpenSteps
+from edgeshm.site import Site
+from edgeshm.table import Channel
+
+Piece = Readings | Steps | Rewind
+
+_YEAR = 365 * DAY
+_READINGS_AT_ONCE = 2**15
+_STEPS_AT_ONCE = 2**10
+_MOST_HELD = 2**14
+# No sensor reads this much, and sums of squares must not overflow.
+_HUGE = 1e15
+
+
+class Trust(msgspec.Struct):
+    """`clock` is the newest trusted stamp. `held` are readings from after a jump that nothing has confirmed yet.
+    `behind` is the first of the stamps far in the past that have come since the clock last moved."""
+
+    clock: int | None = None
+    set_at: int = 0
+    held: list[tuple[int, str, float]] = []
+    behind: int | None = None
+    behind_for: int = 0
+    last_step: int | None = None
+
+
+class Intake:
+    def __init__(self, site: Site, model: Model | None) -> None:
+        known = model.manifest.channels if model else ()
+        named = {channel.name for channel in known}
+        extra = [
+            Channel(name, settings.role or "target", settings.unit or "")
+            for name, settings in site.channels.items()
+            if name not in named and (settings.role != "ignored" or settings.limits)
+        ]
+        self.channels = (*known, *extra)
+        self.columns = {channel.name: column for column, channel in enumerate(self.channels)}
+        self.zone = site.timezone or (model.manifest.zone if model else None)
+        grid = model.manifest.grid if model else Grid(step=site.step or 10 * MINUTE, slack=())
+        self.grid = grid.model_copy(update={"slack": grid.slack + (grid.step // 10,) * len(extra)})
+        self.offsets = declared_offsets(site, list(self.columns), self.zone)
+        # The grid stays on the scale that the model was trained on, even if offsets have since been declared or dropped.
+        self.rescale = np.zeros(len(self.channels))
+        if model:
+            end = int(model.history.times[-1])
+            for column, channel in enumerate(known):
+                trained = model.manifest.detectors.offsets.get(channel.name, 0)
+                self.rescale[column] = trained - offset_at(self.offsets, column, end)
+        self.trust = Trust()
+        grace = max(site.alarms.grace or 0, grid.step)
+        self.open = OpenSteps(self.grid, grace, len(known))
+        self.latest = np.full(len(self.channels), np.nan)
+        self.history = model.history if model else None
+        self._jump = max(grace + 2 * grid.step, 30 * MINUTE if model else 3 * HOUR)
+        ranges = [site.channels[name].valid if name in site.channels else None for name in self.columns]
+        self._valid = np.array([valid or (-_HUGE, _HUGE) for valid in ranges]).reshape(-1, 2).T
+
+    def read(self, times: Ints, columns: Ints, values: Floats) -> Iterator[Piece]:
+        places = np.flatnonzero(np.isfinite(values))
+        if len(places) < len(values):
+            times, columns, values = times[places], columns[places], values[places]
+        values = offset_readings(self.offsets, times, columns, values)
+        trust, start = self.trust, 0
+        while start < len(times):
+            time, place = int(times[start]), int(places[start])
+            if trust.clock is None or (trust.held and time >= trust.held[0][0] + SECOND):
+                yield from self._jump_to(trust.held[0][0] if trust.held else time, place)
+            assert trust.clock is not None
+            window = times[start : start + _READINGS_AT_ONCE]
+            if time > trust.clock + self._jump:
+                # The rest of a row shares its stamp, and so confirms nothing.
+                count = _first(window != time)
+                span = slice(start, start + count)
+                yield self._hold(places[span], times[span], columns[span], values[span])
+            else:
+                clocks = np.maximum.accumulate(np.concatenate(([trust.clock], window)))
+                enough = clocks[:-1] > trust.clock + _STEPS_AT_ONCE * self.grid.step
+                count = _first((window > clocks[:-1] + self._jump) | enough)
+                count = self._before_rewind(window[:count], clocks[1 : count + 1])
+                if not count:
+                    yield Rewind(place, trust.clock, time)
+                    self.trust = trust = Trust()
+                    self.open.state = self.open.empty()
+                    continue
+                if clocks[count] > trust.clock:
+                    trust.held = []
+                span = slice(start, start + count)
+                yield from self._take(places[span], times[span], columns[span], values[span], clocks[1 : count + 1])
+            start += count
+
+    def finish(self) -> Iterator[Piece]:
+        """The end of a file: believe its last stamps and close its last steps."""
+        if self.trust.held:
+            yield from self._jump_to(self.trust.held[0][0], 0)
+        yield from self._closed(self.open.skip_to(NEVER, 0))
+
+    def tick(self, elapsed: int) -> None:
+        if self.trust.behind is not None:
+            self.trust.behind_for += elapsed
+
+    def raw(self, column: int) -> tuple[int, float]:
+        """A channel's newest reading, as its sensor gave it."""
+        time = int(self.open.state.newest[column])
+        return time, float(self.latest[column]) - offset_at(self.offsets, column, time)
+
+    def added(self, column: int, time: int) -> float:
+        """What is added to a raw reading at `time` to put it on the grid's scale."""
+        return offset_at(self.offsets, column, time) + float(self.rescale[column])
+
+    def _hold(self, places: Ints, times: Ints, columns: Ints, values: Floats) -> Readings:
+        trust = self.trust
+        if trust.held and times[0] < trust.held[0][0] - self._jump:
+            trust.held = []
+        names = [self.channels[column].name for column in columns.tolist()]
+        trust.held += zip(times.tolist(), names, values.tolist(), strict=True)
+        del trust.held[_MOST_HELD:]
+        clocks = np.full(len(times), trust.clock)
+        return Readings(places, times, columns, values, clocks, clocks, np.zeros(len(times), bool))
+
+    def _jump_to(self, time: int, place: int) -> Iterator[Piece]:
+        trust = self.trust
+        if trust.clock is None or time - trust.clock > _YEAR:
+            trust.set_at = time
+        held = sorted((entry for entry in trust.held if entry[1] in self.columns), key=lambda entry: entry[0])
+        trust.clock, trust.held, trust.behind, trust.behind_for = held[0][0] if held else time, [], None, 0
+        number = self.grid.number_at(trust.clock - max(self.grid.slack) - 1) + 1
+        yield from self._closed(self.open.skip_to(number, place))
+        yield from self.recall(place)
+        if held:
+            times, names, values = zip(*held, strict=True)
+            columns = np.array([self.columns[name] for name in names])
+            yield from self._take(
+                np.full(len(held), place), np.array(times), columns, np.array(values), np.array(times)
+            )
+
+    def recall(self, place: int) -> Iterator[Steps]:
+        """The steps of `history` that fall in the gap before the open steps."""
+        if self.history is None:
+            return
+        first = self.grid.number_at(int(self.history.times[0]))
+        start = first if self.trust.last_step is None else max(first, self.trust.last_step + 1)
+        rows = self.history.values[start - first : max(0, self.open.state.first - first)]
+        rows = np.pad(rows, ((0, 0), (0, len(self.channels) - rows.shape[1])), constant_values=np.nan)
+        yield from self._closed(Steps(start, rows, np.full(len(rows), place), history=True))
+
+    def _closed(self, steps: Steps | None) -> Iterator[Steps]:
+        if steps and len(steps.rows):
+            self.trust.last_step = steps.first + len(steps.rows) - 1
+            yield steps
+
+    def _before_rewind(self, times: Ints, clocks: Ints) -> int:
+        """How many of these readings come before time is taken to have gone back.
+
+        Old stamps are normally a backfill. They are believed if nothing newer has come for hours, or if the clock
+        was itself just set from stamps more than a year later.
+        """
+        trust, count = self.trust, len(times)
+        behind = np.flatnonzero(times < clocks - DAY)
+        if len(behind):
+            stamps, clock = times[behind], clocks[behind]
+            since = stamps[np.searchsorted(clock, clock)]
+            stalled = clock == trust.clock
+            if trust.behind is not None:
+                since[stalled] = trust.behind
+            wild = (clock - stamps > _YEAR) & (clock - trust.set_at < DAY)
+            lasting = stalled & (trust.behind_for >= max(HOUR, self._jump))
+            count = int(np.append(behind, count)[_first((stamps >= since + SECOND) & (wild | lasting))])
+        if count and clocks[count - 1] != trust.clock:
+            trust.behind, trust.behind_for = None, 0
+        if count and trust.behind is None and len(behind):
+            latest = behind[(behind < count) & (clocks[behind] == clocks[count - 1])]
+            trust.behind = int(times[latest[0]]) if len(latest) else None
+        return count
+
+    def _take(self, places: Ints, times: Ints, columns: Ints, values: Floats, clocks: Ints) -> Iterator[Piece]:
+        previous = _newest_before(times, columns, self.open.state.newest)
+        readings = Readings(places, times, columns, values, previous, clocks, times > previous)
+        usable = (values >= self._valid[0, columns]) & (values <= self._valid[1, columns])
+        steps = self.open.add(readings, np.where(usable, values + self.rescale[columns], np.nan))
+        newest = readings.fresh & (times == self.open.state.newest[columns])
+        self.latest[columns[newest]] = values[newest]
+        self.trust.clock = int(clocks[-1])
+        yield readings
+        yield from self._closed(steps)
+
+
+def _first(chosen: Bools) -> int:
+    """The index of the first true value, or the length."""
+    at = int(chosen.argmax()) if len(chosen) else 0
+    return at if len(chosen) and chosen[at] else len(chosen)
+
+
+def _newest_before(times: Ints, columns: Ints, newest: Ints) -> Ints:
+    """For each reading, the newest time that its channel had before it."""
+    order = np.argsort(columns.astype(np.int16 if len(newest) < 2**15 else np.int32), kind="stable")
+    columns, times = columns[order], times[order]
+    follows = columns[1:] == columns[:-1]
+    if (follows & (times[1:] <= times[:-1])).any():
+        # Ranks keep the running maximum from crossing from one channel into the next.
+        stamps, ranks = np.unique(times, return_inverse=True)
+        times = stamps[np.maximum.accumulate(columns * len(stamps) + ranks) % len(stamps)]
+    before = newest[columns]
+    np.maximum(before[1:], times[:-1], out=before[1:], where=follows)
+    previous = np.empty_like(before)
+    previous[order] = before
+    return previous

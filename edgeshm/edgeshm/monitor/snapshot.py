@@ -1,0 +1,78 @@
+"""The monitor's whole state as bytes, and carrying it over to other channels."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgeshm.alarms.lifecycle import Standing
+from edgeshm.alarms.limits import Watched
+from edgeshm.alarms.outlook import Recent
+from edgeshm.alarms.silence import Heard
+from edgeshm.arrays import Floats
+from edgeshm.errors import InputError
+from edgeshm.monitor.intake import Trust
+from edgeshm.monitor.steps import Open
+
+FORMAT = 1
+
+
+class Snapshot(msgspec.Struct):
+    """`added` lists, for each channel, the times from which something was added to its readings, and how much."""
+
+    model: str | None
+    names: list[str]
+    step: int
+    phase: int
+    added: dict[str, list[tuple[int, float]]]
+    ticked: int
+    trust: Trust
+    open: Open
+    latest: Floats
+    limits: dict[str, Watched]
+    heard: Heard
+    standing: Standing
+    recent: Recent | None
+    forecaster: dict[str, Floats] | None
+
+
+def encode(snapshot: Snapshot) -> bytes:
+    body = msgspec.msgpack.encode(snapshot, enc_hook=_pack)
+    return msgspec.msgpack.encode((FORMAT, zlib.crc32(body), body))
+
+
+def decode(content: bytes) -> Snapshot:
+    try:
+        version, checksum, body = msgspec.msgpack.decode(content, type=tuple[int, int, bytes])
+        if version > FORMAT:
+            raise InputError(f"The monitor's saved state has format {version}, from a newer edgeshm. Upgrade edgeshm.")
+        if zlib.crc32(body) == checksum:
+            return msgspec.msgpack.decode(body, type=Snapshot, dec_hook=_unpack)
+    except msgspec.DecodeError:
+        pass
+    raise InputError("The monitor's saved state is damaged. Restore the state folder from a backup, or use a new one.")
+
+
+def carry(old: NDArray[Any], old_names: Sequence[str], blank: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
+    """`blank`, filled from `old` for the channels in both. Channels are the last axis."""
+    was = {name: column for column, name in enumerate(old_names)}
+    shared = [column for column, name in enumerate(names) if name in was]
+    blank[..., shared] = old[..., [was[names[column]] for column in shared]]
+    return blank
+
+
+def _pack(value: Any) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    raw = np.packbits(value) if value.dtype == bool else value
+    return value.dtype.str, value.shape, raw.tobytes()
+
+
+def _unpack(_: type, packed: Any) -> NDArray[Any]:
+    kind, shape, raw = packed
+    if np.dtype(kind) == bool:
+        return np.unpackbits(np.frombuffer(raw, np.uint8), count=int(np.prod(shape))).astype(bool).reshape(shape)
+    return np.frombuffer(raw, kind).reshape(shape).copy()

@@ -1,0 +1,110 @@
+"""The grid's open steps: readings go in as they arrive, and each step comes out once, when it closes."""
+
+import msgspec
+import numpy as np
+
+from edgeshm.arrays import Bools, Floats, Ints
+from edgeshm.clock import HOUR, SECOND
+from edgeshm.grid import Grid
+from edgeshm.alarms.readings import Readings, Steps
+
+NEVER = -(2**62)
+
+
+class Open(msgspec.Struct):
+    """Row 0 is step `first`. `taken` marks the slices of each step that hold a reading, which tells a shuffled
+    reading from a repeated one without keeping every stamp. Channels are the last axis throughout."""
+
+    first: int
+    newest: Ints
+    waiting: Bools
+    sums: Floats
+    counts: Floats
+    taken: Bools
+
+
+class OpenSteps:
+    def __init__(self, grid: Grid, grace: int, modelled: int) -> None:
+        """The first `modelled` channels are waited for until they have been heard from."""
+        self._grid, self._grace = grid, grace
+        self._slack = np.array(grid.slack, np.int64)
+        self._expected = np.arange(len(self._slack)) < (modelled or len(self._slack))
+        self._live_for = max(3 * HOUR, 3 * grid.step)
+        self._slices = min(600, max(1, grid.step // SECOND))
+        self.state = self.empty()
+
+    def empty(self) -> Open:
+        depth, width = self._grace // self._grid.step + 3, len(self._slack)
+        sums, taken = np.zeros((depth, width)), np.zeros((depth, self._slices, width), bool)
+        return Open(NEVER, np.full(width, NEVER), self._expected.copy(), sums, sums.copy(), taken)
+
+    def skip_to(self, number: int, place: int) -> Steps:
+        """Close whatever is open, and carry on from step `number`."""
+        state, self.state = self.state, self.empty()
+        filled = np.flatnonzero(state.counts.any(axis=1))
+        count = int(filled[-1]) + 1 if len(filled) else 0
+        self.state.first, self.state.newest = max(number, state.first + count), state.newest
+        return Steps(state.first, _means(state.sums[:count], state.counts[:count]), np.full(count, place))
+
+    def add(self, readings: Readings, values: Floats) -> Steps | None:
+        """`values` stand in for the readings' own, with NaN for those that should not count."""
+        state, first = self.state, self.state.first
+        closers = self._closers(readings)
+        closed, depth = len(closers), len(state.sums)
+        rows = self._grid.numbers(readings.times, readings.columns) - first
+        keep = (rows >= 0) & ~np.isnan(values)
+        if closed:
+            keep &= np.arange(len(rows)) <= np.append(closers, len(rows))[np.clip(rows, 0, closed)]
+            more = np.zeros((closed, len(self._slack)))
+            state.sums, state.counts = np.concatenate((state.sums, more)), np.concatenate((state.counts, more))
+        rows, times, columns, values = rows[keep], readings.times[keep], readings.columns[keep], values[keep]
+        slices = times % self._grid.step * self._slices // self._grid.step
+        if not (new := readings.fresh[keep]).all():
+            cells = (rows * self._slices + slices) * len(self._slack) + columns
+            alone = np.zeros(len(cells), bool)
+            alone[np.unique(cells, return_index=True)[1]] = True
+            new |= alone & ~((rows < depth) & state.taken[np.minimum(rows, depth - 1), slices, columns])
+            rows, slices, columns, values = rows[new], slices[new], columns[new], values[new]
+        # Adding one by one, in order, makes the sums the same to the last bit however the readings were batched.
+        cells = rows * len(self._slack) + columns
+        np.add.at(state.sums.reshape(-1), cells, values)
+        np.add.at(state.counts.reshape(-1), cells, 1.0)
+        if not closed:
+            state.taken[rows, slices, columns] = True
+            return None
+        state.taken[: max(0, depth - closed)] = state.taken[closed:]
+        state.taken[max(0, depth - closed) :] = False
+        still_open = rows >= closed
+        state.taken[rows[still_open] - closed, slices[still_open], columns[still_open]] = True
+        steps = Steps(first, _means(state.sums[:closed], state.counts[:closed]), readings.places[closers])
+        state.first, state.sums, state.counts = first + closed, state.sums[closed:], state.counts[closed:]
+        return steps
+
+    def _closers(self, readings: Readings) -> list[int]:
+        """For each step that these readings close, the index of the one that closes it."""
+        state, columns, times = self.state, readings.columns, readings.times
+        slack = self._slack[columns]
+        reached, before = times + slack, readings.previous + slack
+        closers: list[int] = []
+        due, start = self._grid.time(state.first), 0
+        while True:
+            overdue = int(readings.clocks.searchsorted(due + self._grace))
+            span = slice(start, overdue + 1)
+            arrived = ((reached[span] >= due) & (before[span] < due) & state.waiting[columns[span]]).nonzero()[0]
+            if len(arrived) == np.count_nonzero(state.waiting):
+                stop = start + int(arrived[-1]) + 1 if len(arrived) else start
+            elif overdue < len(times):
+                stop = max(start, overdue + 1)
+            else:
+                state.waiting[columns[start + arrived]] = False
+                np.maximum.at(state.newest, columns[start:], times[start:])
+                return closers
+            closers.append(stop - 1)
+            np.maximum.at(state.newest, columns[start:stop], times[start:stop])
+            due, start = due + self._grid.step, stop
+            live = state.newest >= due - self._live_for
+            state.waiting = live & (state.newest + self._slack < due) if live.any() else self._expected.copy()
+
+
+def _means(sums: Floats, counts: Floats) -> Floats:
+    return sums / np.where(counts > 0, counts, np.nan)

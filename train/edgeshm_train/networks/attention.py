@@ -35,6 +35,13 @@ def attend(
     queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None, causal: bool = False
 ) -> Tensor:
     """Softmax attention over (batch, heads, time, head_width)."""
+    if torch.jit.is_tracing():
+        # Spelt out, because the exporter's own version works its scale and mask out from shapes at run time.
+        logits = queries @ keys.transpose(2, 3) * int(keys.shape[3]) ** -0.5
+        if causal:
+            positions = torch.arange(int(keys.shape[2]))
+            visible = positions <= positions[:, None]
+        return (logits if visible is None else torch.where(visible, logits, -math.inf)).softmax(3) @ values
     if queries.is_cpu and queries.dtype == torch.bfloat16:
         # torch's CPU kernel takes up to seven times as long for its gradient in bfloat16 as in float32.
         with torch.autocast("cpu", enabled=False):

@@ -1,0 +1,48 @@
+"""`edgeshm bench`: each back end and precision, measured on this machine. It changes nothing in the folder."""
+
+import logging
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from edgeshm.folder import Model
+from edgeshm.forecasting.scoring import score
+from edgeshm.runner import Runner
+from edgeshm_export.engines import Engines, missing_for_tensorrt
+from edgeshm_export.graphs import Graphs
+from edgeshm_export.measuring import differences, timings
+from edgeshm_export.probsparse import has_nodes
+from edgeshm_export.record import EngineError, Precision
+
+log = logging.getLogger(__name__)
+
+_ROW = "{:<20}{:<11}{:>10}{:>10}{:>11}{:>10}{:>10}"
+
+
+def bench(model: Model, *, seconds: float) -> Iterator[str]:
+    """The lines of a table. Latency is one forecast of the whole site, from arrays in to arrays out."""
+    graphs = Graphs(model)
+    yield _ROW.format("back end", "precision", "median ms", "p95 ms", "from fp32", "error", "coverage")
+    for back_end, precision, runner in _runners(model, graphs):
+        median, slow = 1000 * np.quantile(timings(runner, graphs.windows[-1], seconds=seconds), [0.5, 0.95])
+        apart = differences(runner, graphs.runner("fp32"), graphs.windows).mean()
+        skill = score(model, runner)
+        figures = (f"{median:.2f}", f"{slow:.2f}", f"{apart:.2%}", f"{skill.error:.4f}", f"{skill.coverage:.1%}")
+        yield _ROW.format(back_end, precision, *figures)
+
+
+def _runners(model: Model, graphs: Graphs) -> Iterator[tuple[str, Precision, Runner]]:
+    for precision in get_args(Precision):
+        yield "ONNX Runtime", precision, graphs.runner(precision)
+    if missing := missing_for_tensorrt():
+        log.info("TensorRT cannot run here (%s).", missing)
+        return
+    engines = Engines(model, graphs)
+    for plugin in (True, False) if has_nodes(graphs.plugin_graph) else (False,):
+        back_end = "TensorRT + plugin" if plugin else "TensorRT"
+        for precision in ("fp32", "fp16"):
+            try:
+                yield back_end, precision, engines.build(precision, plugin=plugin).runner
+            except EngineError as error:
+                log.warning("%s failed in %s: %s.", back_end, precision, error)

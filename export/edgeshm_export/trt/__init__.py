@@ -1,0 +1,1 @@
+"""TensorRT: the ProbSparse kernel and plugin, building engines, and running them."""

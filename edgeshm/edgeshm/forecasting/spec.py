@@ -1,21 +1,17 @@
 """What a model folder records about its network and forecasts."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from edgeshm.arrays import Stored
+from pydantic import Field
 
+from edgeshm.arrays import Stored, StoredFloats
+from edgeshm.forecasting.channel_view import ChannelView
+from edgeshm.forecasting.site_view import SiteView
+from edgeshm.forecasting.windows import Shape
 
-class Shape(Stored):
-    """A network maps `past` (batch, past_length, past_features) and `future` (batch, future_length, future_features)
-    to (batch, future_length, outputs). `future` holds what is known ahead, such as the hour. One forecast of the
-    whole site takes `batch` rows."""
+__all__ = ["Candidate", "ForecastFit", "NetworkSpec", "Scores", "Shape", "TargetScore", "View"]
 
-    batch: int
-    past_length: int
-    past_features: int
-    future_length: int
-    future_features: int
-    outputs: int
+View = ChannelView | SiteView
 
 
 class NetworkSpec(Stored):
@@ -27,8 +23,38 @@ class NetworkSpec(Stored):
 
 
 class ForecastFit(Stored):
-    horizon: int
+    """`widths` (lead, target) multiplies the network's own band so that it held 90% of the held-out readings."""
+
+    view: Annotated[View, Field(discriminator="kind")]
+    predict: Literal["raw", "thermal"] = "raw"
+    lead_widths: StoredFloats
+    target_widths: StoredFloats
+
+
+class TargetScore(Stored):
+    """Mean absolute errors on the held-out rows, in the target's unit. None where it had no reading there."""
+
+    name: str
+    error: float | None
+    yesterday: float | None
+    coverage: float | None
+
+
+class Candidate(Stored):
+    """`error` is over that of "same as yesterday", on the rows used for choosing. `weight` is its share of the blend."""
+
+    name: str
+    error: float
+    weight: float
 
 
 class Scores(Stored):
-    pass
+    """The backtest from `start` to `end`. `error` is over that of "same as yesterday", as a geometric mean."""
+
+    start: int
+    end: int
+    origins: int
+    error: float
+    coverage: float
+    targets: tuple[TargetScore, ...]
+    candidates: tuple[Candidate, ...]

@@ -1,0 +1,90 @@
+"""Running a network over a view, and scoring what comes out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeshm.arrays import Floats, Ints
+from edgeshm.clock import DAY
+from edgeshm.forecasting.spec import View
+from edgeshm.forecasting.weather import Issues
+from edgeshm.forecasting.windows import Encoded, Series, fill, mean
+from edgeshm.runner import Runner
+
+
+def encode_sites(view: View, series: Series, origins: Ints, weather: Issues | None = None) -> Encoded:
+    """The whole site at each origin, which is a row of `series`."""
+    batch = view.shape.batch
+    origins, rows = np.repeat(origins, batch), np.tile(np.arange(batch), len(origins))
+    outlook = weather.outlook(series.start + origins * view.step, view.hours) if weather else None
+    return view.encode(series, origins, rows, outlook)
+
+
+def predict(
+    view: View, runner: Runner, series: Series, origins: Ints, weather: Issues | None = None, *, together: int = 1
+) -> Floats:
+    """(origin, lead, target, [lower, median, upper]), with the network's own band.
+
+    Running origins `together` is quicker, but rounding then depends on the company that an origin keeps.
+    """
+    parts = []
+    for start in range(0, len(origins), together):
+        encoded = encode_sites(view, series, origins[start : start + together], weather)
+        parts.append(view.decode(encoded, runner(encoded.past, encoded.future)))
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """Forecasts beside what happened. `origins` are rows, and the other arrays begin (origin, lead, target)."""
+
+    origins: Ints
+    quantiles: Floats
+    actual: Floats
+    yesterday: Floats
+
+    @property
+    def lower(self) -> Floats:
+        return self.quantiles[..., 0]
+
+    @property
+    def median(self) -> Floats:
+        return self.quantiles[..., 1]
+
+    @property
+    def upper(self) -> Floats:
+        return self.quantiles[..., 2]
+
+    def mean_where_scored(self, values: Floats) -> Floats:
+        """For each target, over the points that have a reading, a forecast and a yesterday."""
+        unscored = np.isnan(self.actual + self.median + self.yesterday)
+        return mean(np.where(unscored, np.nan, values).reshape(-1, values.shape[2]), 0)
+
+    def errors(self) -> tuple[Floats, Floats]:
+        """Each target's mean absolute error, and that of "same as yesterday"."""
+        ours, theirs = (self.mean_where_scored(np.abs(guess - self.actual)) for guess in (self.median, self.yesterday))
+        return ours, theirs
+
+    def coverages(self) -> Floats:
+        return self.mean_where_scored((self.lower <= self.actual) & (self.actual <= self.upper))
+
+    @property
+    def error(self) -> float:
+        """Over that of "same as yesterday", as a geometric mean over the targets that moved."""
+        ours, theirs = self.errors()
+        moved = (theirs > 0) & (ours > 0)
+        return float(np.exp(mean(np.log(ours[moved] / theirs[moved]))))
+
+    @property
+    def coverage(self) -> float:
+        return float(mean(self.coverages()))
+
+
+def compare_with(actual: Floats, origins: Ints, quantiles: Floats, step: int) -> Backtest:
+    """`actual` is (row, channel), with the targets first. Yesterday repeats the last day before the origin."""
+    _, horizon, targets, _ = quantiles.shape
+    per_day, leads = DAY // step, np.arange(horizon)
+    gaps = np.full((max(horizon, per_day), targets), np.nan)
+    known = np.concatenate([fill(actual[:, :targets].T).T, gaps])
+    yesterday = known[origins[:, None] + 1 - per_day + leads % per_day]
+    return Backtest(origins, quantiles, np.concatenate([actual[:, :targets], gaps])[origins[:, None] + 1 + leads], yesterday)

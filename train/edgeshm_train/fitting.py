@@ -1,0 +1,147 @@
+"""The training loop."""
+
+import copy
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from tqdm import tqdm
+
+from edgeshm.arrays import Floats, Ints
+from edgeshm.errors import InputError
+from edgeshm_train.examples import Batch, Examples, hold
+
+Loss = Literal["mse", "rmse", "mae", "quantile"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An epoch is one pass over the examples, or `epoch_steps` batches where that is fewer.
+
+    With `annealed`, the rate warms up and then falls to zero; without, it is constant, as in the papers.
+    """
+
+    learning_rate: float
+    batch: int
+    epochs: int
+    loss: Loss
+    weight_decay: float = 0
+    annealed: bool = True
+    patience: int = 5
+    epoch_steps: int | None = None
+    validation_examples: int = 512
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`losses` are the validation losses after each epoch. The network is left as it was after `best_epoch`."""
+
+    steps: int
+    seconds: float
+    losses: list[float]
+    best_epoch: int
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware: where it is emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def measure(output: Tensor, truth: Tensor, loss: Loss) -> Tensor:
+    """The mean loss where there is truth. For "quantile", each truth has three outputs: median, below and above."""
+    seen, truth = ~truth.isnan(), truth.nan_to_num()
+    if loss == "quantile":
+        middle, below, above = output.unflatten(-1, (-1, 3)).unbind(-1)
+        miss = truth - middle
+        over_lower, under_upper = miss + functional.softplus(below), functional.softplus(above) - miss
+        losses = miss.abs() + sum(torch.maximum(0.05 * room, -0.95 * room) for room in (over_lower, under_upper))
+    else:
+        losses = (output - truth).abs() if loss == "mae" else (output - truth).square()
+    average = (losses * seen).sum() / seen.sum().clamp(min=1)
+    return (average + 1e-12).sqrt() if loss == "rmse" else average
+
+
+def fit(
+    network: nn.Module, training: Examples, validation: Examples | None, plan: Plan, label: str | None = None
+) -> Fitted:
+    """Train in place, stopping early when `validation` stops improving. A `label` shows a progress bar."""
+    began, device = time.perf_counter(), best_device()
+    parameters = list(network.to(device).parameters())
+    if not parameters:
+        return Fitted(0, 0.0, [], 0)
+    torch.manual_seed(plan.seed)
+    epoch_steps = min(math.ceil(len(training) / plan.batch), plan.epoch_steps or len(training))
+    total = plan.epochs * epoch_steps
+    optimiser = torch.optim.AdamW(parameters, plan.learning_rate, weight_decay=plan.weight_decay, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / (0.05 * total), (1 - step / total) / 0.8, 1) if plan.annealed else 1
+    )
+    held = None if validation is None else hold(validation, plan.validation_examples)
+    batches, bfloat16 = _shuffled(len(training), plan.batch, plan.seed), has_bfloat16(device)
+
+    def loss_on(batch: Batch) -> Tensor:
+        past, future, truth = (torch.from_numpy(part).to(device, torch.float32) for part in batch)
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
+            output = network(past, future)
+        return measure(output.float(), truth, plan.loss)
+
+    losses: list[float] = []
+    best, best_epoch, steps = None, plan.epochs, 0
+    with tqdm(total=total, desc=label, unit="step", leave=False, disable=None if label else True) as bar:
+        for epoch in range(1, plan.epochs + 1):
+            network.train()
+            for _ in range(epoch_steps):
+                optimiser.zero_grad()
+                loss_on(training.batch(next(batches))).backward()
+                nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+                optimiser.step()
+                schedule.step()
+                steps += 1
+                bar.update()
+            network.eval()
+            if held is None:
+                continue
+            with torch.no_grad():
+                parts = np.array_split(np.arange(len(held)), math.ceil(len(held) / max(plan.batch, 64)))
+                losses.append(float(np.mean([loss_on(held.batch(part)).item() for part in parts])))
+            bar.set_postfix(validation=f"{losses[-1]:.4f}")
+            if losses[-1] < min(losses[:-1], default=math.inf):
+                best, best_epoch = copy.deepcopy(network.state_dict()), epoch
+            elif epoch - best_epoch >= plan.patience:
+                break
+    if best is not None:
+        network.load_state_dict(best)
+    if not all(parameter.isfinite().all() for parameter in parameters):
+        raise InputError(f"Training diverged at a learning rate of {plan.learning_rate:g}. Set a lower one.")
+    return Fitted(steps, time.perf_counter() - began, losses, best_epoch)
+
+
+class TorchRunner:
+    """A network behind the runner interface, in float32."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._device = best_device()
+        self._network = network.to(self._device).eval()
+
+    @torch.no_grad()
+    def __call__(self, past: Floats, future: Floats) -> Floats:
+        return self._network(*(torch.from_numpy(part).to(self._device) for part in (past, future))).cpu().numpy()
+
+
+def _shuffled(count: int, batch: int, seed: int) -> Iterator[Ints]:
+    random = np.random.default_rng(seed)
+    while True:
+        yield from np.array_split(random.permutation(count), math.ceil(count / batch))

@@ -1,0 +1,61 @@
+"""Fitting a view to a site's training rows."""
+
+import numpy as np
+
+from edgeshm.arrays import Floats
+from edgeshm.clock import DAY, HOUR
+from edgeshm.forecasting.channel_view import ChannelView
+from edgeshm.forecasting.daily import hourly
+from edgeshm.forecasting.site_view import SiteView
+from edgeshm.forecasting.windows import mean, median
+from edgeshm.table import Table
+
+_MOST_DAYS = 90
+
+
+def fit_channel_view(cleaned: Table, horizon: int, weather_driver: int | None = None) -> ChannelView:
+    """`cleaned` is gridded, with its targets first. `horizon` is in steps."""
+    step, targets = int(cleaned.times[1] - cleaned.times[0]), len(cleaned.columns("target"))
+    per_day = DAY // step
+    recent = cleaned.values[-min(len(cleaned.values) // per_day, _MOST_DAYS) * per_day :].T
+    hours = hourly(recent - median(recent)[:, None], per_day)
+    profiles = np.nan_to_num(median(hours - mean(hours)[:, :, None], 1))
+    differences = np.diff(hours, axis=1)
+    changes = _positive(median(mean(np.abs(differences))), cleaned.values)
+
+    flat = np.clip(np.nan_to_num(differences).reshape(len(hours), -1) / changes[:, None], -5, 5)
+    flat /= np.linalg.norm(flat, axis=1, keepdims=True) + 1e-12
+    if len(hours) > targets:
+        likeness = flat[:targets] @ flat[targets:].T
+        best = np.abs(likeness).argmax(1)
+        drivers, rising = best + targets, likeness[np.arange(targets), best] >= 0
+    else:
+        # The sun gives a daily cycle with a sharp peak and a broad trough.
+        drivers, rising = np.full(targets, -1), (profiles**3).sum(1) >= 0
+    return ChannelView(
+        step=step,
+        horizon=horizon,
+        drivers=tuple(drivers.tolist()),
+        changes=np.where(rising, 1, -1) * changes[:targets],
+        profiles=np.roll(profiles[:targets], round(cleaned.times[-1] % DAY / HOUR), axis=1),
+        weather_driver=weather_driver,
+    )
+
+
+def fit_site_view(cleaned: Table, context: int, horizon: int) -> SiteView:
+    """Each channel's scale is its usual spread within a day. `context` and `horizon` are in steps."""
+    step = int(cleaned.times[1] - cleaned.times[0])
+    per_day = min(DAY // step, len(cleaned.values))
+    days = cleaned.values[: len(cleaned.values) // per_day * per_day].T.reshape(len(cleaned.channels), -1, per_day)
+    spread = median(np.sqrt(mean((days - mean(days)[:, :, None]) ** 2)))
+    scales = _positive(spread, cleaned.values)
+    return SiteView(step=step, context=context, horizon=horizon, targets=len(cleaned.columns("target")), scales=scales)
+
+
+def _positive(scales: Floats, values: Floats) -> Floats:
+    """A channel that is still on most days takes its scale from all the rows."""
+    scales = scales.copy()
+    for column in np.flatnonzero(~(scales > 0)):
+        overall = mean(np.abs(values[:, column] - mean(values[:, column])))
+        scales[column] = overall if overall > 0 else 1
+    return scales

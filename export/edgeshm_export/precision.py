@@ -18,9 +18,17 @@ _KEPT_IN_FLOAT = re.compile(r"/(embed\w*|squeeze|excite|from_future|decoder/head
 
 def plain_graph(plugin_graph: onnx.ModelProto, precision: Precision) -> bytes:
     """The graph in standard operators alone."""
-    if precision == "int8":
-        return _to_int8(expand(plugin_graph))
-    return expand(to_fp16(plugin_graph) if precision == "fp16" else plugin_graph).SerializeToString()
+    graph = expand(to_fp16(plugin_graph) if precision == "fp16" else plugin_graph)
+    _keep_norms_apart(graph)
+    return _to_int8(graph) if precision == "int8" else graph.SerializeToString()
+
+
+def _keep_norms_apart(graph: onnx.ModelProto) -> None:
+    """ONNX Runtime fuses Add and LayerNormalization into a kernel that is slower than the two. It leaves Sum alone."""
+    normalised = {node.input[0] for node in graph.graph.node if node.op_type == "LayerNormalization"}
+    for node in graph.graph.node:
+        if node.op_type == "Add" and node.output[0] in normalised:
+            node.op_type = "Sum"
 
 
 def to_fp16(plugin_graph: onnx.ModelProto) -> onnx.ModelProto:

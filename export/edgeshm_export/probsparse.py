@@ -73,32 +73,37 @@ def _spell_out(op: _Writer, node: onnx.NodeProto, result: onnx.TypeProto.Tensor)
     batch, length, features = (size.dim_value for size in result.shape.dim)
     head_width = features // heads
     real = helper.tensor_dtype_to_np_dtype(result.elem_type).type
-    positions = np.arange(length)
+
+    def by_head(part: str) -> str:
+        return op("Transpose", op("Reshape", part, [batch, length, heads, head_width]), perm=[0, 2, 1, 3])
 
     op.scope = f"{node.name}/"
-    by_head = op("Transpose", op("Reshape", packed, [batch, length, 3 * heads, head_width]), perm=[0, 2, 1, 3])
-    queries, keys, values = op.several(3, "Split", by_head, [heads] * 3, axis=1)
+    queries, keys, values = op.several(3, "Split", packed, [features] * 3, axis=2)
+    keys = by_head(keys)
 
     op.scope = f"{node.name}{SELECTION}"
     sampled = op("Cast", op("Gather", keys, sample, axis=2), to=TensorProto.FLOAT)
-    products = op("MatMul", sampled, op("Transpose", op("Cast", queries, to=TensorProto.FLOAT), perm=[0, 1, 3, 2]))
+    scored = op("Cast", by_head(queries), to=TensorProto.FLOAT)
+    products = op("MatMul", sampled, op("Transpose", scored, perm=[0, 1, 3, 2]))
     mean = op("Div", op("ReduceSum", products, [2], keepdims=0), np.float32(length))
     scores = op("Sub", op("ReduceMax", products, axes=[2], keepdims=0), mean)
     _, chosen = op.several(2, "TopK", scores, [selected], axis=2, sorted=1)
 
+    # Each head of each token is a row of one table, because whole rows move several times faster than elements.
     op.scope = f"{node.name}/"
-    chosen = op("Unsqueeze", chosen, [3])
-    rows = op("Expand", chosen, [batch, heads, selected, head_width])
-    picked = op("Mul", op("GatherElements", queries, rows, axis=2), real(head_width**-0.5))
-    logits = op("MatMul", picked, op("Transpose", keys, perm=[0, 1, 3, 2]))
+    table = [batch * length * heads, head_width]
+    first_rows = np.arange(batch)[:, None, None] * length * heads + np.arange(heads)[:, None]
+    rows = op("Add", op("Mul", chosen, heads), first_rows)
+    picked = op("Gather", op("Reshape", queries, table), rows, axis=0)
+    logits = op("Mul", op("MatMul", picked, op("Transpose", keys, perm=[0, 1, 3, 2])), real(head_width**-0.5))
     if masked:
-        logits = op("Where", op("Greater", positions, chosen), real(-np.inf), logits)
-        visible = positions <= positions[:, None]
+        visible = np.tri(length, dtype=bool)
+        logits = op("Add", logits, op("Gather", np.where(visible, 0, -np.inf).astype(real), chosen, axis=0))
         # A matrix product, because TensorRT 10.3 turns CumSum into a loop.
         means = op("MatMul", (visible / visible.sum(1, keepdims=True)).astype(real), values)
     else:
-        means = op("Expand", op("ReduceMean", values, axes=[2]), [batch, heads, length, head_width])
-    attended = op("MatMul", op("Softmax", logits, axis=3), values)
-    context = op("ScatterElements", means, rows, attended, axis=2)
-    op("Reshape", op("Transpose", context, perm=[0, 2, 1, 3]), [batch, length, features])
+        means = op("Expand", op("ReduceMean", values, axes=[1]), [batch, length, features])
+    attended = op("MatMul", op("Softmax", logits, axis=3), by_head(values))
+    context = op("ScatterND", op("Reshape", means, table), op("Unsqueeze", rows, [3]), attended)
+    op("Reshape", context, [batch, length, features])
     op.nodes[-1].output[0] = node.output[0]

@@ -5,6 +5,7 @@ import json
 import secrets
 import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from pydantic import Field, ValidationError
 
 from edgeshm.alarms.calibration import DetectorFit
 from edgeshm.arrays import Stored
-from edgeshm.atomic import sync, write_atomically
+from edgeshm.atomic import replacing, sync, write_atomically
 from edgeshm.cleaning import CleaningFit
 from edgeshm.errors import InputError, ModelError
 from edgeshm.forecasting.spec import ForecastFit, NetworkSpec, Scores
@@ -130,9 +131,10 @@ def _write(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) -> None
     fields = json.loads(manifest.model_dump_json())
     fields["checksums"] |= {name: checksum(content) for name, content in files.items()}
     fields["checksums"][MANIFEST] = _own_checksum(fields)
-    for name, content in files.items():
-        write_atomically(folder / name, content)
-    write_atomically(folder / MANIFEST, json.dumps(fields, ensure_ascii=False).encode())
+    # Every draft is written before any is renamed, and the manifest is renamed last, so a full disk damages nothing.
+    with ExitStack() as drafts:
+        for name, content in {MANIFEST: json.dumps(fields, ensure_ascii=False).encode(), **files}.items():
+            drafts.enter_context(replacing(folder / name)).write_bytes(content)
 
 
 def _own_checksum(fields: dict[str, Any]) -> str:

@@ -12,3 +12,12 @@ Targets = Annotated[list[str] | None, typer.Option("--target", metavar="NAME", h
 Drivers = Annotated[
     list[str] | None, typer.Option("--driver", metavar="NAME", help="A channel or glob that explains the targets.")
 ]
+
+Horizon = Annotated[str | None, typer.Option(metavar="24h", help="How far ahead to forecast.")]
+Context = Annotated[str | None, typer.Option(metavar="24h", help="How much of the past a paper's network reads.")]
+Predict = Annotated[str | None, typer.Option(metavar="raw|thermal", help="The reading, or its thermal part alone.")]
+Epochs = Annotated[int | None, typer.Option(metavar="N", help="The most epochs to train for.")]
+Batch = Annotated[int | None, typer.Option(metavar="N", help="Windows in each training step.")]
+LearningRate = Annotated[float | None, typer.Option(metavar="RATE")]
+Seed = Annotated[int | None, typer.Option(metavar="N")]
+Sizes = Annotated[list[str] | None, typer.Option("--size", metavar="KEY=VALUE", help="A size, such as width=64.")]

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from edgeshm.arrays import Stored, StoredFloats
+from edgeshm.arrays import Floats, Stored, StoredFloats
 from edgeshm.forecasting.channel_view import ChannelView
 from edgeshm.forecasting.site_view import SiteView
 from edgeshm.forecasting.windows import Shape
@@ -23,12 +23,16 @@ class NetworkSpec(Stored):
 
 
 class ForecastFit(Stored):
-    """`widths` (lead, target) multiplies the network's own band so that it held 90% of the held-out readings."""
+    """The widths multiply the network's own band, so that it held 90% of the held-out readings."""
 
     view: Annotated[View, Field(discriminator="kind")]
     predict: Literal["raw", "thermal"] = "raw"
     lead_widths: StoredFloats
     target_widths: StoredFloats
+
+    @property
+    def widths(self) -> Floats:
+        return self.lead_widths[:, None] * self.target_widths
 
 
 class TargetScore(Stored):
@@ -49,7 +53,10 @@ class Candidate(Stored):
 
 
 class Scores(Stored):
-    """The backtest from `start` to `end`. `error` is over that of "same as yesterday", as a geometric mean."""
+    """The backtest from `start` to `end`, the last time trained on.
+
+    `error` is over that of "same as yesterday", as a geometric mean.
+    """
 
     start: int
     end: int

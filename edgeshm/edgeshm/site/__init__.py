@@ -1,7 +1,9 @@
 """site.toml, the one config file. Every key is optional."""
 
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
@@ -9,7 +11,7 @@ from edgeshm.errors import InputError
 from edgeshm.site.alarms import AlarmSettings, ChannelAlarms
 from edgeshm.site.files import FileSettings
 from edgeshm.site.gateway import GatewaySections
-from edgeshm.site.section import Duration, Zone
+from edgeshm.site.section import Duration, Section, Zone
 from edgeshm.site.training import TrainSettings, WeatherSettings
 from edgeshm.table import Role
 
@@ -19,12 +21,16 @@ else:
     import tomli as tomllib
 
 
+AnySection = TypeVar("AnySection", bound=Section)
+
+
 class ChannelSettings(ChannelAlarms):
     role: Role | None = None
     unit: str | None = None
 
 
 class Site(GatewaySections):
+    format: Literal[1] = 1
     name: str = Field("site", min_length=1, max_length=200)
     timezone: Zone | None = None
     step: Duration | None = None
@@ -37,17 +43,33 @@ class Site(GatewaySections):
 
 def load_site(path: Path | None) -> Site:
     """The settings in `path`, or the defaults. Relative paths in the file start from its folder."""
-    if path is None:
-        return Site()
+    return Site() if path is None else validated(Site, read_toml(path), path, folder=path.resolve().parent)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return Site.model_validate(tomllib.loads(path.read_text("utf-8-sig")), context=path.resolve().parent)
+        return tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}.") from None
+
+
+def validated(kind: type[AnySection], fields: Mapping[str, Any], source: object, folder: Path | None = None) -> AnySection:
+    """`fields` as a section, or an error that names `source` and each faulty key."""
+    try:
+        return kind.model_validate(fields, context=folder)
     except ValidationError as error:
         faults = (
             f"{'.'.join(map(str, fault['loc'])) or 'top level'}: {fault['msg'].removeprefix('Value error, ')}"
             for fault in error.errors()
         )
-        raise InputError(f"{path}: {'; '.join(faults)}") from None
+        raise InputError(f"{source}: {'; '.join(faults)}") from None
+
+
+def with_training(site: Site, sizes: Sequence[str] | None = None, **options: object) -> Site:
+    """The site with command-line options laid over its `[train]` table. `sizes` are KEY=VALUE, and None is unset."""
+    fields = site.train.model_dump(exclude_unset=True) | {key: value for key, value in options.items() if value is not None}
+    if sizes:
+        fields["sizes"] = fields.get("sizes", {}) | dict(size.partition("=")[::2] for size in sizes)
+    return site.model_copy(update={"train": validated(TrainSettings, fields, "On the command line")})

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgeshm_train.networks.cpu import Dense
+
 
 def sparse_count(length: int, factor: int) -> int:
     """How many keys are sampled, and how many queries are selected: c * ceil(ln L), and at most all."""
@@ -101,7 +103,7 @@ class SelfAttention(nn.Module):
         self, *, width: int, heads: int, head_width: int, length: int, factor: int | None, masked: bool, seed: int
     ) -> None:
         super().__init__()
-        self.project = nn.Linear(width, 3 * heads * head_width)
+        self.project = Dense(width, 3 * heads * head_width)
         count = sparse_count(length, factor) if factor else length
         self.operator = (
             ProbSparse(
@@ -114,7 +116,7 @@ class SelfAttention(nn.Module):
             if count < length
             else FullAttention(heads=heads, head_width=head_width, masked=masked)
         )
-        self.merge = nn.Linear(heads * head_width, width)
+        self.merge = Dense(heads * head_width, width)
 
     def forward(self, tokens: Tensor, skip: int = 0) -> Tensor:
         """The first `skip` rows are attended to, but not returned."""
@@ -126,9 +128,9 @@ class CrossAttention(nn.Module):
     def __init__(self, *, width: int, heads: int, head_width: int) -> None:
         super().__init__()
         self.heads, self.head_width = heads, head_width
-        self.query = nn.Linear(width, heads * head_width)
-        self.project = nn.Linear(width, 2 * heads * head_width)
-        self.merge = nn.Linear(heads * head_width, width)
+        self.query = Dense(width, heads * head_width)
+        self.project = Dense(width, 2 * heads * head_width)
+        self.merge = Dense(heads * head_width, width)
 
     def forward(self, tokens: Tensor, memory: Tensor) -> Tensor:
         (queries,) = split_heads(self.query(tokens), 1, self.heads, self.head_width)

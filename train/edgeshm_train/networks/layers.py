@@ -1,13 +1,15 @@
 """The layers that the networks share. Tensors are (batch, time, features) throughout."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from edgeshm.forecasting.spec import Shape
+from edgeshm_train.networks.cpu import Dense, Dropout
 
 
-class CircularConvolution(nn.Linear):
+class CircularConvolution(Dense):
     """Width 3 along time. As one matrix product it needs no transposing, and int8 export can quantise it."""
 
     def __init__(self, features: int, width: int) -> None:
@@ -25,10 +27,9 @@ class Positions(nn.Module):
 
     def __init__(self, first: int, stop: int, width: int) -> None:
         super().__init__()
-        rates = 10_000 ** (-torch.arange(0, width, 2, dtype=torch.float64) / width)
-        angles = torch.arange(first, stop)[:, None] * rates
-        table = torch.stack([angles.sin(), angles.cos()], 2).flatten(1)[:, :width]
-        self.register_buffer("table", table.float().contiguous(), persistent=False)
+        angles = np.arange(first, stop)[:, None] * 10_000 ** (-np.arange(0, width, 2) / width)
+        table = np.stack([np.sin(angles), np.cos(angles)], 2).reshape(stop - first, -1)[:, :width]
+        self.register_buffer("table", torch.from_numpy(table.astype(np.float32)), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens + self.table.to(tokens.dtype)
@@ -54,17 +55,22 @@ class SqueezeExcitation(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, hidden)
-        self.contract = nn.Linear(hidden, width)
+        self.expand = Dense(width, hidden)
+        self.contract = Dense(hidden, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if tokens.is_cpu and not torch.jit.is_tracing():
+            # The C library maps a block over 32 MB afresh each time, and the page faults cost more than the products.
+            windows = max(1, 7_500_000 // (tokens.shape[1] * self.expand.out_features))
+            if len(tokens) > windows:
+                return torch.cat([self(part) for part in tokens.split(windows)])
         return self.contract(self.expand(tokens).relu())
 
 
 class AddAndNorm(nn.LayerNorm):
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Tensor, change: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(tokens + self.dropout(change))

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from edgeshm.errors import InputError, suggest
 from edgeshm.forecasting.spec import NetworkSpec, Shape
 from edgeshm.site.training import SizeSettings
 from edgeshm_train.networks.baselines import Linear, Recurrent, Seasonal
+from edgeshm_train.networks.blend import Blend
 from edgeshm_train.networks.transformer import Sizes, Transformer
+
+# An ONNX file holds at most 2 GB.
+MAX_WEIGHTS = 400_000_000
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,8 @@ REGISTRY: Mapping[str, Entry] = {
     ),
 }
 NAMES = tuple(REGISTRY)
+# Made only by `--model auto`, from networks in the registry.
+BLEND = "blend"
 
 
 def entry(name: str) -> Entry:
@@ -93,9 +100,20 @@ def specify(name: str, shape: Shape, **overrides: float | None) -> NetworkSpec:
     sizes = {key: given.get(key, size) for key, size in entry(name).sizes.items()}
     if "heads" in sizes and sizes["head_width"] is None:
         sizes["head_width"] = -(-sizes["width"] // sizes["heads"])
-    return NetworkSpec(name=name, shape=shape, sizes=sizes)
+    spec = NetworkSpec(name=name, shape=shape, sizes=sizes)
+    with torch.device("meta"):
+        weights = sum(parameter.numel() for parameter in build(spec).parameters())
+    if weights > MAX_WEIGHTS:
+        raise InputError(
+            f"'{name}' would have {weights / 1e6:,.0f} million weights, and the limit is {MAX_WEIGHTS // 10**6} million. "
+            "Use smaller sizes, shorter windows or fewer channels."
+        )
+    return spec
 
 
 def build(spec: NetworkSpec) -> nn.Module:
     """A new network with `forward(past, future)`, initialised from torch's global seed."""
+    if spec.name == BLEND:
+        members = [build(NetworkSpec(shape=spec.shape, **member)) for member in spec.sizes["members"]]
+        return Blend(members, spec.sizes["weights"])
     return entry(spec.name).make(spec.shape, **spec.sizes)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from edgeshm.forecasting.spec import Shape
 from edgeshm_train.networks.attention import CrossAttention, SelfAttention
+from edgeshm_train.networks.cpu import Dropout
 from edgeshm_train.networks.layers import (
     AddAndNorm,
     CircularConvolution,
@@ -61,7 +62,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.embed = CircularConvolution(shape.past_features, sizes.width)
         self.positions = Positions(-shape.past_length, 0, sizes.width)
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.dropout = Dropout(sizes.dropout)
         self.layers = nn.Sequential()
         length = shape.past_length
         for depth in range(sizes.encoder_layers):
@@ -85,7 +86,7 @@ class Decoder(nn.Module):
         self.embed_start = CircularConvolution(shape.past_features, sizes.width)
         self.embed_future = nn.Linear(shape.future_features, sizes.width)
         self.positions = Positions(-self.start_length, shape.future_length, sizes.width)
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.dropout = Dropout(sizes.dropout)
         length = self.start_length + shape.future_length
         self.layers = nn.ModuleList(
             Layer(sizes, length=length, seed=100 + depth, masked=True, cross=cross)

@@ -1,0 +1,1 @@
+"""What it takes to run the GPU code on a machine that has no GPU."""

@@ -29,6 +29,8 @@ WEIGHTS = "weights.safetensors"
 HISTORY = "history.safetensors"
 GRAPH = "model.onnx"
 REPORT = "report.html"
+# Enough for the detectors' baseline, and for the forecasts that the bands adapt to.
+HISTORY_DAYS = 22
 
 
 class Manifest(Stored):

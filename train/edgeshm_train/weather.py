@@ -1,12 +1,21 @@
 """Weather forecasts for training: from the site's archive, or simulated from the measured driver."""
 
+import logging
+
 import numpy as np
 from numpy.random import Generator
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.clock import HOUR
-from edgeshm.forecasting.weather import Issue
+from edgeshm.errors import InputError, suggest
+from edgeshm.forecasting.archive import archived_weather
+from edgeshm.forecasting.spec import View
+from edgeshm.forecasting.weather import Issue, Issues
 from edgeshm.simulation import wander
+from edgeshm.site import Site
+from edgeshm_train.dataset import Dataset
+
+log = logging.getLogger(__name__)
 
 _ISSUED_EVERY = 6
 
@@ -31,3 +40,24 @@ def simulate_issues(random: Generator, times: Ints, measured: Floats, error: flo
         if len(rows) > 1:
             issues.append(Issue(int(hourly[start]), hourly[rows], values[rows] + wrong[rows - start]))
     return issues
+
+
+def weather_column(dataset: Dataset, site: Site) -> int | None:
+    if site.weather is None:
+        return None
+    name, drivers = site.weather.driver, dataset.gridded.names[dataset.targets :]
+    if name not in drivers:
+        why = f"was left out ({dataset.left_out[name]})" if name in dataset.left_out else "is not a driver"
+        raise InputError(f"[weather] driver '{name}' {why}.{suggest(name, drivers)} Name a measured driver.")
+    return dataset.gridded.names.index(name)
+
+
+def training_weather(dataset: Dataset, site: Site, view: View) -> Issues | None:
+    if site.weather is None or view.weather_driver is None:
+        return None
+    settings, gridded = site.weather, dataset.gridded
+    if settings.archive:
+        return Issues(archived_weather(site, gridded.zone), settings.stale_after)
+    log.warning("No weather archive, so training and its scores use simulated weather forecasts.")
+    random, measured = np.random.default_rng(site.train.seed), dataset.cleaned[:, view.weather_driver]
+    return Issues(simulate_issues(random, gridded.times, measured, settings.error, view.hours), settings.stale_after)

@@ -155,7 +155,10 @@ class ChannelView(Stored):
         else:
             lately = series.past(origins, np.array(self.weather_driver), max(per_day // 4, 1))
             usable = ~np.isnan(outlook).any(1) & ~np.isnan(lately).all(1)
-            columns, outlook = np.where(usable, self.weather_driver, columns), np.where(usable[:, None], outlook, np.nan)
+            columns, outlook = (
+                np.where(usable, self.weather_driver, columns),
+                np.where(usable[:, None], outlook, np.nan),
+            )
         # Many targets share a driver, which need be described only once.
         _, first, spread = np.unique(origins * 65536 + columns, return_index=True, return_inverse=True)
         steps = series.past(origins[first], columns[first], self.context)

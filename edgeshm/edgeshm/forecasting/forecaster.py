@@ -69,7 +69,9 @@ class Forecaster:
         self._fit, self._grid = model.manifest.forecast, model.manifest.grid
         self._targets = tuple(channel for channel in model.manifest.channels if channel.role == "target")
         self._cleaner = Cleaner(model.manifest.cleaning)
-        self._span = self._fit.view.context + (model.manifest.separation.window if self._fit.predict == "thermal" else 0)
+        self._span = self._fit.view.context + (
+            model.manifest.separation.window if self._fit.predict == "thermal" else 0
+        )
         self._feedback = FEEDBACK_DAYS * DAY // self._grid.step
         self._every = max(_FEEDBACK_EVERY // self._grid.step, 1)
         self._cleaned = _Ring(self._span + self._feedback, len(model.manifest.channels))

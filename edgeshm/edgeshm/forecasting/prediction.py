@@ -87,4 +87,6 @@ def compare_with(actual: Floats, origins: Ints, quantiles: Floats, step: int) ->
     gaps = np.full((max(horizon, per_day), targets), np.nan)
     known = np.concatenate([fill(actual[:, :targets].T).T, gaps])
     yesterday = known[origins[:, None] + 1 - per_day + leads % per_day]
-    return Backtest(origins, quantiles, np.concatenate([actual[:, :targets], gaps])[origins[:, None] + 1 + leads], yesterday)
+    return Backtest(
+        origins, quantiles, np.concatenate([actual[:, :targets], gaps])[origins[:, None] + 1 + leads], yesterday
+    )

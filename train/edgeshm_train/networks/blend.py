@@ -12,5 +12,7 @@ class Blend(nn.Module):
         self.weights = tuple(weights)
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
-        first, *others = (weight * member(past, future) for member, weight in zip(self.members, self.weights, strict=True))
+        first, *others = (
+            weight * member(past, future) for member, weight in zip(self.members, self.weights, strict=True)
+        )
         return sum(others, first)

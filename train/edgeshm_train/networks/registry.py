@@ -105,8 +105,8 @@ def specify(name: str, shape: Shape, **overrides: float | None) -> NetworkSpec:
         weights = sum(parameter.numel() for parameter in build(spec).parameters())
     if weights > MAX_WEIGHTS:
         raise InputError(
-            f"'{name}' would have {weights / 1e6:,.0f} million weights, and the limit is {MAX_WEIGHTS // 10**6} million. "
-            "Use smaller sizes, shorter windows or fewer channels."
+            f"'{name}' would have {weights / 1e6:,.0f} million weights, and the limit is "
+            f"{MAX_WEIGHTS // 10**6} million. Use smaller sizes, shorter windows or fewer channels."
         )
     return spec
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from edgeshm.alarms.events import Alarm, Command, Event, Finding, State
+from edgeshm.alarms.verdicts import DISAGREES
 from edgeshm.clock import DAY, HOUR, format_duration
 from edgeshm.errors import InputError, suggest
 
@@ -60,13 +61,15 @@ class LifeCycle:
         return events
 
     def accept(self, command: Command, time: int, evidence: dict[str, float]) -> list[Event]:
-        """End a channel's `shift` and `drift` alarms. The act is journalled even if neither stands."""
+        """End the alarms that a channel's old baseline holds up. The act is journalled even if there are none."""
         message = f"New baseline accepted by {command.who}: {command.why}"
         findings = [
             Finding(time, command.channel, kind, "accepted", 1, message, evidence=evidence)
             for kind in ("shift", "drift")
         ]
         events = []
+        if (sensor := self.state.alarms.get(f"sensor/{command.channel}")) and sensor.causes.pop(DISAGREES, None):
+            findings += [msgspec.structs.replace(findings[0], kind="sensor")] * (not sensor.active)
         for finding in findings:
             if alarm := self.state.alarms.get(_key(finding)):
                 alarm.causes, alarm.acknowledged, alarm.shelved_for = {}, True, 0

@@ -8,13 +8,14 @@ import msgspec
 import numpy as np
 
 from edgeshm.alarms.events import Finding, Kind, Placed, amount
+from edgeshm.alarms.readings import Readings
 from edgeshm.arrays import Bools
 from edgeshm.clock import HOUR, MINUTE, format_duration
-from edgeshm.alarms.readings import Readings
 from edgeshm.site import Site
 from edgeshm.site.alarms import Limit
 from edgeshm.table import Channel
 
+OUTSIDE_VALID = "outside valid range"
 # With no `off_delay`, a limit raised this often within CHATTER must then stay quiet for CHATTER before it clears.
 CHATTER_RAISES = 3
 CHATTER = 10 * MINUTE
@@ -46,7 +47,7 @@ class Watch:
 
     def __init__(self, channel: Channel, limit: Limit, kind: Kind, kept: dict[str, Watched]) -> None:
         self.channel, self.limit, self.kind = channel, limit, kind
-        self.rule = limit.name if kind == "limit" else "outside valid range"
+        self.rule = limit.name if kind == "limit" else OUTSIDE_VALID
         self.key = f"{kind}/{channel.name}/{self.rule}"
         self.state = kept.get(self.key) or Watched()
         self.upper = limit.change or (inf if limit.above is None else limit.above)

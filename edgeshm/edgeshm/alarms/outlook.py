@@ -1,7 +1,6 @@
 """Forecasts from the closed steps, and `forecast` alarms: limits that are likely to be passed."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -11,12 +10,10 @@ from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats
 from edgeshm.clock import DAY, format_duration
 from edgeshm.folder import Model
+from edgeshm.forecasting.forecaster import Forecast, Forecaster
 from edgeshm.runner import Runner
 from edgeshm.site import Site
 from edgeshm.site.alarms import Limit
-
-if TYPE_CHECKING:
-    from edgeshm.forecasting.forecaster import Forecast
 
 FAULT_SUBJECT = "forecasts"
 # A forecast is worth its cost only if a limit lies within one recent range of the recent readings.
@@ -34,8 +31,6 @@ class Recent(msgspec.Struct):
 class Outlook:
     def __init__(self, site: Site, model: Model, runner: Runner, rescale: Floats, warned: set[tuple[str, str]]) -> None:
         """`rescale` is how far the steps lie above the limits' scale. `warned` holds the standing (channel, rule)."""
-        from edgeshm.forecasting.forecaster import Forecaster
-
         self.forecaster = Forecaster(model, runner, site)
         self.fault: str | None = None
         self._grid, self._channels = model.manifest.grid, model.manifest.channels
@@ -66,7 +61,7 @@ class Outlook:
                     yield int(steps.places[stop - 1]), finding
             start = stop
 
-    def forecast(self) -> "Forecast | None":
+    def forecast(self) -> Forecast | None:
         """On the steps' scale. A failure is kept in `fault`, because limits and detectors must carry on."""
         try:
             made, self.fault = self.forecaster.forecast(), None
@@ -106,7 +101,7 @@ class Outlook:
         yield from sorted(findings, key=lambda finding: finding.level == 0)
 
     def _judge(
-        self, time: int, forecast: "Forecast", target: int, column: int, limit: Limit, latest: float
+        self, time: int, forecast: Forecast, target: int, column: int, limit: Limit, latest: float
     ) -> list[Finding]:
         channel, shift = self._channels[column], float(self._rescale[column])
         sides = []

@@ -14,7 +14,7 @@ from edgeshm.grid import Grid
 from edgeshm.site import Site
 from edgeshm.table import Channel
 
-RULE = "silent"
+SILENT = "silent"
 _READINGS_MISSED = 4
 _LONGEST_PATIENCE = 2 * DAY
 _UNHEARD = -(2**40)
@@ -76,13 +76,13 @@ class Silence:
                 message = f"{name} has given no usable reading for {wait}, while other channels report."
             else:
                 message = f"{name} is reporting again."
-            finding = Finding(time, name, "sensor", RULE, int(silent[row + 1, column]), message)
+            finding = Finding(time, name, "sensor", SILENT, int(silent[row + 1, column]), message)
             yield int(steps.places[reporting[row]]), finding
 
     def hear(self, time: int) -> list[Finding]:
         """A new reading has come from some channel."""
         was_silent, self.state.silent[-1], self.state.idle = self.state.silent[-1], False, 0
-        return [Finding(time, ALL_CHANNELS, "sensor", RULE, 0, "Readings are arriving again.")] if was_silent else []
+        return [Finding(time, ALL_CHANNELS, "sensor", SILENT, 0, "Readings are arriving again.")] if was_silent else []
 
     def tick(self, elapsed: int, clock: int) -> list[Finding]:
         """`clock` is the time of the newest reading."""
@@ -93,7 +93,7 @@ class Silence:
             return []
         state.silent[-1] = True
         message = f"No channel has reported for {format_duration(wait)}. Check the logger, its power and the link."
-        return [Finding(clock + wait, ALL_CHANNELS, "sensor", RULE, 2, message)]
+        return [Finding(clock + wait, ALL_CHANNELS, "sensor", SILENT, 2, message)]
 
     def _patience(self, gaps: Ints) -> Ints:
         """In steps. A channel that reports seldom is given longer, unless it has a `silent_after` of its own."""

@@ -2,29 +2,31 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgeshm.alarms.detectors import Detectors
 from edgeshm.alarms.events import ALL_CHANNELS, Alarm, Command, Event, Finding, Placed
 from edgeshm.alarms.lifecycle import LifeCycle, Standing, check_command
-from edgeshm.alarms.limits import Limits
+from edgeshm.alarms.limits import OUTSIDE_VALID, Limits
 from edgeshm.alarms.outlook import Outlook
 from edgeshm.alarms.readings import Readings, Rewind, Steps
-from edgeshm.alarms.silence import Silence
+from edgeshm.alarms.sentences import Sentences
+from edgeshm.alarms.silence import SILENT, Silence
+from edgeshm.alarms.verdicts import Verdicts
 from edgeshm.clock import format_time
-from edgeshm.errors import InputError, suggest
+from edgeshm.errors import InputError
 from edgeshm.folder import Model
+from edgeshm.forecasting.forecaster import Forecast
+from edgeshm.forecasting.weather import Issue
+from edgeshm.monitor.handover import restore_faults, restore_readings
+from edgeshm.monitor.history import additions, with_hours
 from edgeshm.monitor.intake import Intake
-from edgeshm.monitor.snapshot import Snapshot, carry, decode, encode
+from edgeshm.monitor.snapshot import Snapshot, decode, encode
 from edgeshm.monitor.steps import NEVER
 from edgeshm.runner import Runner
 from edgeshm.site import Site
-
-if TYPE_CHECKING:
-    from edgeshm.forecasting.forecaster import Forecast
-    from edgeshm.forecasting.weather import Issue
 
 
 class Monitor:
@@ -43,7 +45,8 @@ class Monitor:
         self._life = LifeCycle(site.name, units, saved.standing if saved else Standing())
         self._limits = Limits(site, self.channels, saved.limits if saved else {})
         self._silence = Silence(site, self.channels, self.grid)
-        self._outlook = self._new_outlook()
+        self._verdicts = saved.verdicts if saved else Verdicts()
+        self._outlook, self._detectors = self._new_outlook(), self._new_detectors()
         self._ticked = 0
         if saved:
             self._restore(saved)
@@ -88,9 +91,11 @@ class Monitor:
         time = self._now() if command.time is None else command.time
         if command.action != "accept":
             return self._life.obey(command, time)
-        raise InputError(f"'{command.channel}' has no baseline.{suggest(command.channel, self._intake.columns)}")
+        if not self._detectors:
+            raise InputError("No model is loaded, so there is no baseline to accept. Start the gateway with one.")
+        return self._life.accept(command, time, {"moved": self._detectors.accept(command.channel)})
 
-    def weather(self, issue: "Issue") -> list[Event]:
+    def weather(self, issue: Issue) -> list[Event]:
         if self._outlook:
             self._outlook.forecaster.take_weather(issue)
         return []
@@ -111,7 +116,7 @@ class Monitor:
                     gone.append(Finding(self._now(), cause.channel, cause.kind, cause.rule, 0, message))
         return self._announce(gone)
 
-    def forecast(self) -> "Forecast | None":
+    def forecast(self) -> Forecast | None:
         """From the newest closed step, on the scale of the raw readings."""
         made = self._outlook.forecast() if self._outlook and self.origin is not None else None
         return made and in_raw_units(made, self._intake)
@@ -132,7 +137,7 @@ class Monitor:
             names=list(intake.columns),
             step=self.grid.step,
             phase=self.grid.phase,
-            added={},
+            added=additions(intake),
             ticked=self._ticked,
             trust=intake.trust,
             open=intake.open.state,
@@ -140,6 +145,8 @@ class Monitor:
             limits=self._limits.state(),
             heard=self._silence.state,
             standing=self._life.state,
+            verdicts=self._verdicts,
+            watching=self._detectors.state() if self._detectors else None,
             recent=outlook.recent if outlook else None,
             forecaster=outlook.forecaster.state() if outlook else None,
         )
@@ -156,8 +163,7 @@ class Monitor:
             yield from self._limits.check(piece)
         elif isinstance(piece, Steps):
             yield from self._silence.take(piece)
-            if self._outlook:
-                yield from self._outlook.take(piece)
+            yield from self._examine_with_model(piece)
         else:
             was, now = (format_time(time, self.zone) for time in (piece.was, piece.time))
             message = f"Reading time went back from {was} to {now}. Check the logger's clock."
@@ -165,7 +171,11 @@ class Monitor:
                 yield piece.place, Finding(piece.time, "reading time", "system", "", level, message)
             blank = self._silence.empty()
             blank.silent, self._silence.state = self._silence.state.silent, blank
-            self._outlook = self._new_outlook()
+            self._outlook, self._detectors = self._new_outlook(), self._new_detectors()
+
+    def _examine_with_model(self, steps: Steps) -> Iterable[Placed]:
+        for check in (self._detectors, self._outlook):
+            yield from check.take(steps) if check else ()
 
     def _announce(self, findings: Iterable[Finding]) -> list[Event]:
         return [event for finding in findings for event in self._life.take(finding)]
@@ -173,10 +183,12 @@ class Monitor:
     def _watches(self, cause: Finding) -> bool:
         if cause.kind == "system" or cause.channel == ALL_CHANNELS:
             return True
+        if cause.rule == OUTSIDE_VALID:
+            return f"sensor/{cause.channel}/{cause.rule}" in self._limits.state()
         if cause.kind in ("limit", "forecast"):
             watched = f"limit/{cause.channel}/{cause.rule}" in self._limits.state()
             return watched and (cause.kind == "limit" or self._outlook is not None)
-        return cause.channel in self._intake.columns
+        return cause.channel in self._intake.columns if cause.rule == SILENT else self._verdicts.holds(cause)
 
     def _new_outlook(self) -> Outlook | None:
         if not (self._model and self._runner):
@@ -185,28 +197,34 @@ class Monitor:
         warned = {(cause.channel, cause.rule) for cause in causes}
         return Outlook(self._site, self._model, self._runner, self._intake.rescale, warned)
 
+    def _new_detectors(self) -> Detectors | None:
+        if not self._model:
+            return None
+        manifest = self._model.manifest
+        say = Sentences(manifest.detectors, manifest.channels, self.grid, self.zone, self._model.id, self._intake.added)
+        self._verdicts.adopt(self._model.id, manifest.detectors, manifest.channels)
+        return Detectors(manifest.detectors, manifest.channels, self.grid, self._site.alarms, self._verdicts, say)
+
     def _restore(self, saved: Snapshot) -> None:
-        intake, names = self._intake, list(self._intake.columns)
-        self._ticked, intake.trust = saved.ticked, saved.trust
-        carry(saved.latest, saved.names, intake.latest, names)
-        opened, heard = intake.open.state, self._silence.state
-        carry(saved.open.newest, saved.names, opened.newest, names)
-        same_grid = (saved.step, saved.phase) == (self.grid.step, self.grid.phase)
-        same_grid &= len(saved.open.sums) == len(opened.sums)
-        for field in ("silent", "last", "gap") if same_grid else ("silent",):
-            carry(getattr(saved.heard, field), [*saved.names, ""], getattr(heard, field), [*names, ""])
-        heard.idle = saved.heard.idle
-        if same_grid:
-            opened.first, heard.resumed = saved.open.first, saved.heard.resumed
-            for field in ("waiting", "sums", "counts", "taken"):
-                carry(getattr(saved.open, field), saved.names, getattr(opened, field), names)
+        intake, outlook, detectors = self._intake, self._outlook, self._detectors
+        self._ticked = saved.ticked
+        restore_readings(saved, intake, self._silence.state)
+        if not (self._model and detectors):
+            return
+        unchanged = saved.model == self._model.id and saved.added == additions(intake)
+        if unchanged and saved.watching and (saved.forecaster or not outlook):
+            detectors.restore(saved.watching)
+            if outlook and saved.recent and saved.forecaster:
+                outlook.recent = saved.recent
+                outlook.forecaster.restore(saved.forecaster)
         elif self.time is not None:
-            opened.first, intake.trust.last_step = self.grid.number_at(self.time) + 1, None
-        if self._outlook and self._model and saved.model == self._model.id and saved.recent and saved.forecaster:
-            self._outlook.recent = saved.recent
-            self._outlook.forecaster.restore(saved.forecaster)
+            intake.history, intake.trust.last_step = with_hours(self._model, intake, saved), None
+            for steps in intake.recall(0):
+                list(self._examine_with_model(steps))
+            intake.history = self._model.history
+            restore_faults(saved, intake, detectors)
 
 
-def in_raw_units(forecast: "Forecast", intake: Intake) -> "Forecast":
+def in_raw_units(forecast: Forecast, intake: Intake) -> Forecast:
     added = np.array([intake.added(intake.columns[channel.name], forecast.origin) for channel in forecast.channels])
     return replace(forecast, lower=forecast.lower - added, median=forecast.median - added, upper=forecast.upper - added)

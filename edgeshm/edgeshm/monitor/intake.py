@@ -6,11 +6,11 @@ import msgspec
 import numpy as np
 
 from edgeshm.alarms.offsets import declared_offsets, offset_at, offset_readings
+from edgeshm.alarms.readings import Readings, Rewind, Steps
 from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import DAY, HOUR, MINUTE, SECOND
 from edgeshm.folder import Model
 from edgeshm.grid import Grid
-from edgeshm.alarms.readings import Readings, Rewind, Steps
 from edgeshm.monitor.steps import NEVER, OpenSteps
 from edgeshm.site import Site
 from edgeshm.table import Channel

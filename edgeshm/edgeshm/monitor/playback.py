@@ -3,26 +3,22 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from edgeshm.alarms.events import Event
 from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import MINUTE
 from edgeshm.errors import InputError
 from edgeshm.folder import Model
-from edgeshm.grid import to_grid
+from edgeshm.forecasting.forecaster import Forecast, Forecaster
+from edgeshm.forecasting.weather import Issue
 from edgeshm.monitor import Monitor, in_raw_units
+from edgeshm.monitor.history import with_rows
 from edgeshm.monitor.intake import Intake
 from edgeshm.runner import Runner
 from edgeshm.site import Site
 from edgeshm.table import Table
-
-if TYPE_CHECKING:
-    from edgeshm.forecasting.forecaster import Forecast
-    from edgeshm.forecasting.weather import Issue
 
 _READINGS_AT_ONCE = 2**17
 
@@ -33,12 +29,12 @@ def replay(
     runner: Runner | None,
     table: Table,
     start: int | None = None,
-    weather: Iterable["Issue"] = (),
+    weather: Iterable[Issue] = (),
 ) -> Iterator[Event]:
     """The events of a gateway that is switched on at `start`, with the earlier rows as its history."""
     split = 0 if start is None else int(np.searchsorted(table.times, start))
     if model and split:
-        model = replace(model, history=_history(site, model, table.rows(stop=split)))
+        model = replace(model, history=with_rows(site, model, table.rows(stop=split)))
     monitor = Monitor(site, model, runner)
     table = table.rows(start=split)
     columns = _columns(table, {channel.name: column for column, channel in enumerate(monitor.channels)})
@@ -49,7 +45,7 @@ def replay(
     # A gateway ticks all the time, but only the ticks in an outage can change anything.
     gaps = np.diff(table.times[rows])
     waits = (settings.silent_after for settings in site.channels.values() if settings.silent_after)
-    long = np.flatnonzero(gaps > min(site.alarms.silent_after, *waits, 10**6 * MINUTE))
+    long = np.flatnonzero(gaps > min([site.alarms.silent_after, *waits]))
     breaks: list[tuple[int, int | Issue]] = [(int(rows[at + 1]), int(gaps[at])) for at in long]
     breaks += [(int(np.searchsorted(table.times, issue.issued)), issue) for issue in weather]
     done = 0
@@ -61,17 +57,15 @@ def replay(
 
 
 def forecasts(
-    site: Site, model: Model, runner: Runner, table: Table, origins: Iterable[int], weather: Iterable["Issue"] = ()
-) -> Iterator["Forecast"]:
+    site: Site, model: Model, runner: Runner, table: Table, origins: Iterable[int], weather: Iterable[Issue] = ()
+) -> Iterator[Forecast]:
     """The forecast that a gateway would make from the last step at or before each of the ascending `origins`."""
-    from edgeshm.forecasting.forecaster import Forecaster
-
     intake, forecaster = Intake(site, model), Forecaster(model, runner, site)
     wanted = deque(intake.grid.number_at(origin) for origin in origins)
     issues = deque(sorted(weather, key=lambda issue: issue.issued))
     width, reached = len(model.manifest.channels), None
 
-    def forecast_from(number: int) -> "Forecast":
+    def forecast_from(number: int) -> Forecast:
         nonlocal reached
         if reached is None or reached < number:
             forecaster.advance(number, np.full((1, width), np.nan))
@@ -116,21 +110,3 @@ def _batches(table: Table, columns: Ints) -> Iterator[tuple[Ints, Ints, Floats]]
         block = table.values[start : start + count]
         rows, own = np.nonzero(~np.isnan(block) & (columns >= 0))
         yield table.times[start + rows], columns[own], block[rows, own]
-
-
-def _history(site: Site, model: Model, earlier: Table) -> Table:
-    """The model's history, continued and overlaid by the last weeks of `earlier`."""
-    from edgeshm.alarms.offsets import apply_offsets
-    from edgeshm.clock import DAY
-
-    grid, kept = model.manifest.grid, model.history
-    earlier = earlier.rows(start=int(np.searchsorted(earlier.times, earlier.times[-1] - 23 * DAY)))
-    gridded = to_grid(apply_offsets(earlier.select(kept.channels), site), grid)
-    first = grid.number_at(int(gridded.times[-1]) - 22 * DAY) + 1
-    values = np.full((22 * grid.per_day, len(kept.channels)), np.nan)
-    for table, shift in ((kept, 0), (gridded, Intake(site, model).rescale[: len(kept.channels)])):
-        rows = (table.times - grid.time(first)) // grid.step
-        inside = (rows >= 0) & (rows < len(values))
-        given = table.values[inside] + shift
-        values[rows[inside]] = np.where(np.isnan(given), values[rows[inside]], given)
-    return replace(kept, times=grid.times(first, len(values)), values=values)

@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from edgeshm.alarms.detectors import Watching
 from edgeshm.alarms.lifecycle import Standing
 from edgeshm.alarms.limits import Watched
 from edgeshm.alarms.outlook import Recent
 from edgeshm.alarms.silence import Heard
+from edgeshm.alarms.verdicts import Verdicts
 from edgeshm.arrays import Floats
 from edgeshm.errors import InputError
 from edgeshm.monitor.intake import Trust
@@ -35,6 +37,8 @@ class Snapshot(msgspec.Struct):
     limits: dict[str, Watched]
     heard: Heard
     standing: Standing
+    verdicts: Verdicts
+    watching: Watching | None
     recent: Recent | None
     forecaster: dict[str, Floats] | None
 

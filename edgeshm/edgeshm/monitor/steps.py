@@ -3,10 +3,10 @@
 import msgspec
 import numpy as np
 
+from edgeshm.alarms.readings import Readings, Steps
 from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import HOUR, SECOND
 from edgeshm.grid import Grid
-from edgeshm.alarms.readings import Readings, Steps
 
 NEVER = -(2**62)
 

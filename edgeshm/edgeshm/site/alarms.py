@@ -74,7 +74,7 @@ class ChannelAlarms(Section):
 class AlarmSettings(Section):
     """The `[alarms]` table."""
 
-    advisories_per_channel_year: float = Field(1, gt=0, le=100)
+    advisories_per_channel_year: float = Field(2, gt=0, le=100)
     incidents_per_site_year: float = Field(1, gt=0, le=100)
     silent_after: Duration = Field(2 * HOUR, gt=0)
     grace: Duration | None = Field(None, gt=0, le=6 * HOUR)

@@ -1,0 +1,90 @@
+"""The steps that fill a monitor's windows before its first reading: the model's, a file's, or an earlier monitor's."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgeshm.alarms.hours import Cadence, mean
+from edgeshm.alarms.offsets import apply_offsets
+from edgeshm.arrays import Floats
+from edgeshm.clock import DAY
+from edgeshm.folder import Model
+from edgeshm.grid import Grid, to_grid
+from edgeshm.monitor.intake import Intake
+from edgeshm.monitor.snapshot import Snapshot, carry
+from edgeshm.site import Site
+from edgeshm.table import Table
+
+HISTORY = 22 * DAY
+
+
+def with_rows(site: Site, model: Model, earlier: Table) -> Table:
+    """The model's history, continued and overlaid by the last weeks of raw readings in `earlier`."""
+    grid, kept = model.manifest.grid, model.history
+    earlier = earlier.rows(start=int(np.searchsorted(earlier.times, earlier.times[-1] - _span(model) - DAY)))
+    gridded = to_grid(apply_offsets(earlier.select(kept.channels), site), grid)
+    gridded = replace(gridded, values=gridded.values + Intake(site, model).rescale[: len(kept.channels)])
+    return _overlaid(model, int(gridded.times[-1]), kept, gridded)
+
+
+def with_hours(model: Model, intake: Intake, saved: Snapshot) -> Table:
+    """The model's history, continued by the hourly means of a monitor that had another model or other offsets."""
+    if not saved.watching or saved.watching.memory.hour is None:
+        return model.history
+    memory, pending, grid = saved.watching.memory, saved.watching.pending, model.manifest.grid
+    cadence = Cadence.of(Grid(step=saved.step, phase=saved.phase, slack=()))
+    ends = cadence.time(memory.hour or 0) + cadence.length * np.arange(1 - len(memory.means), 1)
+    means = memory.means
+    if pending.hour is not None:
+        ends, means = np.append(ends, cadence.time(pending.hour)), np.vstack((means, mean(pending.rows)))
+    names = model.history.names
+    means = carry(means, saved.names[: means.shape[1]], np.full((len(ends), len(names)), np.nan), names)
+    last = grid.number_at(int(ends[-1]))
+    times = grid.times(last + 1 - HISTORY // grid.step, HISTORY // grid.step)
+    hour_of = np.minimum(np.searchsorted(ends, times), len(ends) - 1)
+    covered = times > ends[hour_of] - cadence.length
+    values = np.full((len(times), len(names)), np.nan)
+    for column, name in enumerate(names):
+        hourly = means[:, column] + added_since(saved, intake, name, ends)
+        # An hour with a re-zero in it mixes two scales.
+        hourly[added_since(saved, intake, name, ends) != added_since(saved, intake, name, ends - cadence.length)] = (
+            np.nan
+        )
+        if (seen := ~np.isnan(hourly)).any():
+            line = np.interp(times, ends[seen] - (cadence.length - saved.step) // 2, hourly[seen])
+            level = np.bincount(hour_of, line * covered, len(ends)) / np.bincount(hour_of, covered, len(ends)).clip(1)
+            values[covered, column] = (line + (hourly - level)[hour_of])[covered]
+    return _overlaid(model, int(times[-1]), replace(model.history, times=times, values=values), model.history)
+
+
+def additions(intake: Intake) -> dict[str, list[tuple[int, float]]]:
+    """For each channel, the times from which something is added to its raw readings on the grid, and how much."""
+    entries = (
+        [(-(2**62), float(shift))] * bool(shift) + intake.offsets.get(column, [])
+        for column, shift in enumerate(intake.rescale)
+    )
+    return {name: added for name, added in zip(intake.columns, entries, strict=True) if added}
+
+
+def added_since(saved: Snapshot, intake: Intake, name: str, times: ArrayLike) -> Floats:
+    """How much more is added to a channel's readings at `times` now than when the snapshot was taken."""
+    column, times = intake.columns[name], np.asarray(times)
+    now = sum((offset * (times >= start) for start, offset in intake.offsets.get(column, ())), np.zeros(times.shape))
+    return now + intake.rescale[column] - sum(offset * (times >= start) for start, offset in saved.added.get(name, ()))
+
+
+def _span(model: Model) -> int:
+    return max(HISTORY, len(model.history.times) * model.manifest.grid.step)
+
+
+def _overlaid(model: Model, end: int, *tables: Table) -> Table:
+    """The steps up to `end`, each from the last of `tables` that has it."""
+    grid, count = model.manifest.grid, _span(model) // model.manifest.grid.step
+    times = grid.times(grid.number_at(end) + 1 - count, count)
+    values = np.full((count, len(model.history.channels)), np.nan)
+    for table in tables:
+        rows = (table.times - times[0]) // grid.step
+        inside = (rows >= 0) & (rows < count)
+        values[rows[inside]] = np.where(np.isnan(table.values[inside]), values[rows[inside]], table.values[inside])
+    return replace(model.history, times=times, values=values)

@@ -1,0 +1,85 @@
+"""What a working sensor looks like, from training data that may itself hold faults."""
+
+import numpy as np
+
+from edgeshm.alarms.calibration import HealthFit
+from edgeshm.alarms.health import ERROR_CODES, Health
+from edgeshm.alarms.hours import Cadence, Pending, complete_hours, mean
+from edgeshm.alarms.readings import Steps
+from edgeshm.arrays import Floats, Ints
+from edgeshm.table import Table
+
+# No part of a structure is colder or hotter than this.
+_TEMPERATURES = {"°C": (-70, 100), "℃": (-70, 100), "°F": (-94, 212), "K": (203, 373)}
+_IMPOSSIBLE_RANGES = 100
+_LEAST_FLAT_HOURS = 6
+
+
+def daily_swing(steps: Floats, per_day: int) -> Floats:
+    """Each channel's usual daily movement: the median daily range from 5% to 95%."""
+    swings = []
+    for column in steps.T:
+        days = _days(column, max(per_day, 4))
+        count = (~np.isnan(days)).sum(axis=1)
+        ordered, rows = np.sort(days[count > 1], axis=1), np.arange((count > 1).sum())
+        last = count[count > 1] - 1
+        ranges = ordered[rows, np.rint(0.95 * last).astype(int)] - ordered[rows, np.rint(0.05 * last).astype(int)]
+        # A coarse or mostly idle channel moves on few days.
+        choices = (np.median(ranges[ranges > 0]), np.nanstd(column), 1.0)
+        swings.append(next(float(choice) for choice in choices if choice > 0))
+    return np.array(swings)
+
+
+def fit_health(gridded: Table, cadence: Cadence) -> HealthFit:
+    grid, rules = cadence.grid, []
+    for channel, column in zip(gridded.channels, gridded.values.T, strict=True):
+        possible = _TEMPERATURES.get(channel.unit, (-np.inf, np.inf))
+        column = np.where(
+            (column < possible[0]) | (column > possible[1]) | np.isin(column, ERROR_CODES), np.nan, column
+        )
+        seen = np.flatnonzero(~np.isnan(column))
+        if len(seen) < 2:
+            rules.append((*np.nan_to_num(possible, posinf=np.nan, neginf=np.nan), np.nan, np.nan, np.nan))
+            continue
+        swing = daily_swing(column[:, None], grid.per_day)[0]
+        low, high = np.quantile(column[seen], (0.05, 0.95))
+        reach = _IMPOSSIBLE_RANGES * max(high - low, 3 * swing)
+        bounds = possible if np.isfinite(possible[0]) else (low - reach, high + reach)
+        moves = np.full(len(column), np.nan)
+        moves[seen[1:]] = np.abs(np.diff(column[seen]))
+        days = _days(moves, max(grid.per_day, 4))
+        days = days[np.fmax.reduce(days, axis=1) > 0]
+        # Medians over days, so that spells of faults do not loosen the rules that should find them.
+        jump = max(2 * swing, 3 * np.median(np.fmax.reduce(days, axis=1)))
+        rough = max(0.15 * swing, 4 * np.median(mean(days, axis=1)))
+        rules.append((*bounds, _flat_hours(moves, grid.per_day), jump, rough))
+    lowest, highest, flat, jump, rough = np.array(rules).T
+    return HealthFit(lowest=lowest, highest=highest, flat=flat, jump=jump, rough=rough)
+
+
+def working_hours(gridded: Table, cadence: Cadence, fit: HealthFit) -> tuple[Ints, Floats, Floats]:
+    """The hours' numbers, their means and the steps, with NaN wherever the gateway would have found a fault."""
+    first, count = cadence.grid.number_at(int(gridded.times[0])), len(gridded.times)
+    hours = np.arange(-(-first // cadence.size), -(-(first + count - 1) // cadence.size) + 1)
+    means, health = np.full((len(hours), len(gridded.channels)), np.nan), Health(fit, cadence)
+    pending = Pending(np.full((cadence.size, len(gridded.channels)), np.nan))
+    for row, (_, steps, _) in enumerate(complete_hours(pending, Steps(first, gridded.values, np.zeros(count, int)))):
+        means[row], bad_for = health.take(steps, 0)
+        for column in np.flatnonzero(bad_for):
+            means[max(0, row + 1 - int(bad_for[column])) : row + 1, column] = np.nan
+    rows = -(-(first + np.arange(count)) // cadence.size) - hours[0]
+    return hours, means, np.where(np.isnan(means)[rows], np.nan, gridded.values)
+
+
+def _flat_hours(moves: Floats, per_day: int) -> float:
+    """Three times the longest spell with one value that is usual. Rain and other idle channels get no such rule."""
+    moves = moves[~np.isnan(moves)]
+    edges = np.flatnonzero(np.append(moves, 1) > 0)
+    spells = np.sort(np.diff(edges, prepend=-1) - 1)[::-1] * 24 / per_day
+    # A spell is usual if it comes about once a week.
+    usual = spells[min(2 + len(moves) // (7 * per_day), len(spells) - 1)]
+    return max(_LEAST_FLAT_HOURS, 3 * usual) if usual <= 24 else np.nan
+
+
+def _days(column: Floats, per_day: int) -> Floats:
+    return np.pad(column, (0, -len(column) % per_day), constant_values=np.nan).reshape(-1, per_day)

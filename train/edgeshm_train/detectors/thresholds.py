@@ -1,0 +1,149 @@
+"""Thresholds from held-out statistics: a spread for each channel, and one tail that all channels share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgeshm.alarms.baseline import departures
+from edgeshm.alarms.calibration import BaselineFit, Tail, TestFit
+from edgeshm.alarms.contrasts import BASELINE, TESTS, Test, Windows, agreed, statistics, thresholds
+from edgeshm.alarms.hours import Cadence, median
+from edgeshm.alarms.structure import baseline_span
+from edgeshm.arrays import Floats, Ints
+from edgeshm.clock import DAY
+from edgeshm.site.alarms import AlarmSettings
+from edgeshm_train.detectors.baselines import Fold, HeldOut, Hourly
+
+_CELLS_AT_ONCE = 100_000
+_QUANTILE = 0.99
+# A few weeks cannot show a tail, so each estimate starts from these, worth _PRIOR_PEAKS observed peaks.
+_PRIOR = {"shift": Tail(start=1.5, rate=3, shape=0.3), "drift": Tail(start=1.0, rate=2, shape=0.3)}
+_PRIOR_PEAKS = 5
+
+
+def calibrate(held_out: HeldOut, hourly: Hourly, settings: AlarmSettings) -> tuple[BaselineFit, Ints]:
+    """The baseline with its thresholds, and the alarms that each target would have raised in held-out data."""
+    cadence, whole = held_out.cadence, held_out.whole
+    tests, alarming = {}, {kind: np.zeros(whole.residuals.shape, bool) for kind in _PRIOR}
+    for test in TESTS:
+        windows = Windows(test, cadence)
+        rows = [evaluated_rows(fold, windows, cadence) for fold in held_out.folds]
+        parts = [_statistics(fold, windows, at, cadence) for fold, at in zip(held_out.folds, rows, strict=True)]
+        tests[test.name] = _fit_test(test, parts, rows, cadence)
+        limits = thresholds(test, tests[test.name], settings)[0]
+        alarming[test.kind][np.concatenate(rows)] |= (np.concatenate(parts, axis=1) > limits[:, None]).any(axis=0)
+    false_alarms = sum(
+        np.array([len(_episodes(np.flatnonzero(column), kind, cadence)) for column in past.T])
+        for kind, past in alarming.items()
+    )
+    level, explained = _final_levels(whole, cadence)
+    fit = BaselineFit(
+        drivers=held_out.drivers,
+        weights=held_out.weights.round(6),
+        neighbours=whole.neighbours.columns.tolist(),
+        neighbour_weights=whole.neighbours.weights.round(5),
+        level=level,
+        explained=explained,
+        tests=tests,
+    )
+    return fit, np.asarray(false_alarms)
+
+
+def driver_disagreement(hourly: Hourly, drivers: tuple[int, ...]) -> dict[str, Floats]:
+    found = {}
+    for windows in (Windows(test, hourly.cadence) for test in TESTS if test is not BASELINE):
+        at = np.arange(windows.reach, len(hourly.scaled))
+        if len(at) and drivers:
+            apart = np.abs(agreed(departures(windows.changes(hourly.scaled[:, list(drivers)], at))))
+            found[windows.test.name] = np.fmax(np.nanquantile(apart, _QUANTILE, axis=0), 0.1)
+    return found
+
+
+def evaluated_rows(fold: Fold, windows: Windows, cadence: Cadence) -> Ints:
+    """The rows of a fold at which a test is tried. Windows that reach before the start see gaps."""
+    first = windows.before + 1 + (_baseline_rows(fold, cadence) if windows.test is BASELINE else 0)
+    every = 1 if windows.test.kind == "shift" else cadence.rows(6)
+    return np.arange(max(fold.start, first), fold.stop, every)
+
+
+def padded(series: Floats, windows: Windows) -> Floats:
+    """With gaps after the end, where negative row numbers land."""
+    return np.pad(series, ((0, windows.reach), (0, 0)), constant_values=np.nan)
+
+
+def _baseline_rows(fold: Fold, cadence: Cadence) -> int:
+    return baseline_span(len(fold.residuals) * cadence.length) // cadence.length
+
+
+def _statistics(fold: Fold, windows: Windows, rows: Ints, cadence: Cadence) -> Floats:
+    residuals, explained = padded(fold.residuals, windows), padded(fold.explained, windows)
+    parts = [np.zeros((2, 0, residuals.shape[1]), np.float32)]
+    for at in _chunks(rows, residuals.shape[1]):
+        if windows.test is BASELINE:
+            long_ago = at - _baseline_rows(fold, cadence)
+            changes = windows.changes(residuals, at, windows.recent_level(residuals, long_ago))
+            weather = windows.recent_level(explained, at) - windows.recent_level(explained, long_ago)
+        else:
+            changes = windows.changes(residuals, at)
+            weather = windows.recent_level(explained, at) - windows.earlier_level(explained, at)
+        # The gateway sets aside neighbours that pass their thresholds, which are not known yet.
+        ordinary = np.fmax(windows.test.floor[0], 3 * np.nanquantile(np.abs(changes[0]), 0.75, axis=0))
+        said, _ = fold.neighbours.explain(changes, ordinary)
+        parts.append(statistics(windows.test, changes, said, weather).astype(np.float32))
+    return np.concatenate(parts, axis=1)
+
+
+def _fit_test(test: Test, parts: list[Floats], rows: list[Ints], cadence: Cadence) -> TestFit:
+    """Each fold's peaks are measured in the spread of the other folds, so the tail allows for error in the spread."""
+    spread = _spread(parts, test)
+    ratios = [
+        part / _spread(parts[:index] + parts[index + 1 :], test, spread)[:, None] for index, part in enumerate(parts)
+    ]
+    ratio, statistic, at = np.concatenate(ratios, axis=1), np.concatenate(parts, axis=1), np.concatenate(rows)
+    every = int(np.median(np.diff(at))) if len(at) > 1 else 1
+    years = (~np.isnan(statistic[0])).sum() * every * cadence.length / (365 * DAY)
+    prior, tails = _PRIOR[test.kind], []
+    for view in range(2):
+        past = (ratio[view] > prior.start) & (statistic[view] > test.floor[view])
+        peaks = [
+            ratio[view, past[:, column], column][episode].max()
+            for column in range(past.shape[1])
+            for episode in _episodes(at[past[:, column]], test.kind, cadence)
+        ]
+        excess = np.minimum(np.log(np.array(peaks) / prior.start), 1.5).sum()
+        rate = (len(peaks) + _PRIOR_PEAKS) / (years + _PRIOR_PEAKS / prior.rate)
+        shape = (excess + _PRIOR_PEAKS * prior.shape) / (len(peaks) + _PRIOR_PEAKS)
+        tails.append(Tail(start=prior.start, rate=rate, shape=float(np.clip(shape, 0.15, 0.5))))
+    return TestFit(spread=spread.astype(float).round(5), tails=(tails[0], tails[1]))
+
+
+def _spread(parts: list[Floats], test: Test, otherwise: Floats | None = None) -> Floats:
+    """A high quantile of each channel's statistic. Where training was too short to show it, twice the floor."""
+    ordered = np.sort(np.concatenate(parts, axis=1), axis=1)
+    count = (~np.isnan(ordered)).sum(axis=1)
+    unknown = 2 * np.array(test.floor)[:, None] + 0 * count if otherwise is None else otherwise
+    if not ordered.shape[1]:
+        return unknown
+    quantile = np.take_along_axis(ordered, (_QUANTILE * count).astype(int)[:, None], axis=1)[:, 0]
+    return np.where(count >= 12, np.maximum(quantile, 1e-3), unknown)
+
+
+def _episodes(rows: Ints, kind: str, cadence: Cadence) -> list[Ints]:
+    """Indices into `rows`, split wherever they lie too far apart to be one alarm."""
+    apart = np.flatnonzero(np.diff(rows) > cadence.rows(24 if kind == "shift" else 240)) + 1
+    return np.split(np.arange(len(rows)), apart) if len(rows) else []
+
+
+def _final_levels(whole: Fold, cadence: Cadence) -> tuple[Floats, Floats]:
+    """Medians over each target's last days of working readings."""
+    levels = np.full((2, whole.residuals.shape[1]), np.nan)
+    for column, (residual, explained) in enumerate(zip(whole.residuals.T, whole.explained.T, strict=True)):
+        rows = np.flatnonzero(~np.isnan(residual))[-cadence.rows(72) :]
+        if len(rows):
+            levels[:, column] = median(residual[rows]), median(explained[rows])
+    return levels[0], levels[1]
+
+
+def _chunks(rows: Ints, width: int) -> Iterator[Ints]:
+    size = max(_CELLS_AT_ONCE // width, 500)
+    return (rows[start : start + size] for start in range(0, len(rows), size))

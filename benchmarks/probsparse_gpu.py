@@ -1,6 +1,6 @@
 """Tests the ProbSparse kernel on a GPU, then times it beside the same operator in PyTorch, both under CUDA graphs.
 
-    python benchmarks/probsparse_gpu.py
+    python benchmarks/probsparse_gpu.py [--no-timing]
 
 It needs a CUDA build of torch, which brings NVRTC, and the driver. edgeshm need not be installed. It exits 1 if an
 answer is wrong or the kernel is less than twice as fast.
@@ -145,6 +145,8 @@ def main():
     cases = [(plan, ties) for plan in test_plans() for ties in (False, True)]
     wrong = [case for case in cases if not is_right(case[0], ties=case[1])]
     print(f"{len(cases) - len(wrong)} of {len(cases)} cases match torch", *wrong, sep="\n")
+    if "--no-timing" in sys.argv:
+        sys.exit(bool(wrong))
 
     ratios = []
     print("batch length heads masked precision  torch us kernel us  ratio")

@@ -31,6 +31,7 @@ def _keep_norms_apart(graph: onnx.ModelProto) -> None:
             node.op_type = "Sum"
 
 
+@np.errstate(over="ignore")  # export finds an overflow by running the graph
 def to_fp16(plugin_graph: onnx.ModelProto) -> onnx.ModelProto:
     """Weights and results in float16, as a strongly typed TensorRT network needs them."""
     converted = onnx.ModelProto()

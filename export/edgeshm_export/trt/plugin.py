@@ -52,9 +52,9 @@ class ProbSparsePlugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuil
     def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
         return [input_types[0]]
 
-    def get_output_shapes(self, inputs: Sequence[Any], shape_inputs: Sequence[Any], builder: Any) -> list[Any]:
+    def get_output_shapes(self, inputs: Sequence[Any], shape_inputs: Sequence[Any], expressions: Any) -> list[Any]:
         shape = trt.DimsExprs(inputs[0])
-        shape[2] = builder.operation(trt.DimensionOperation.FLOOR_DIV, inputs[0][2], builder.constant(3))
+        shape[2] = expressions.operation(trt.DimensionOperation.FLOOR_DIV, inputs[0][2], expressions.constant(3))
         return [shape]
 
     def supports_format_combination(self, position: int, tensors: Sequence[Any], num_inputs: int) -> bool:

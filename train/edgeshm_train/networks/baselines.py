@@ -15,7 +15,7 @@ class Seasonal(nn.Module):
         self.outputs = shape.outputs
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
-        return 0 * future[:, :, :1].expand(-1, -1, self.outputs)
+        return future[:, :, :1] * torch.zeros(self.outputs, device=future.device)
 
 
 class Linear(nn.Module):

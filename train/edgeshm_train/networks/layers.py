@@ -84,9 +84,11 @@ class Distilling(nn.Module):
         self.convolution = CircularConvolution(width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        pooled = functional.max_pool1d(self.convolution(tokens).transpose(1, 2), 3, stride=2, padding=1)
+        # As an image one pixel high, because TensorRT lists no pooling in one dimension.
+        image = self.convolution(tokens).unsqueeze(1).permute(0, 3, 1, 2)
+        pooled = functional.max_pool2d(image, (1, 3), stride=(1, 2), padding=(0, 1))
         # ELU rises everywhere, so it gives the same after pooling, on half the rows.
-        return functional.elu(pooled.transpose(1, 2))
+        return functional.elu(pooled.permute(0, 2, 3, 1).squeeze(1))
 
 
 class DirectHead(nn.Module):

@@ -62,6 +62,15 @@ _WORDS: list[tuple[Quantity, str]] = [
 ]
 _PATTERNS = [(quantity, re.compile(pattern)) for quantity, pattern in _WORDS]
 
+_TIME_WORD = (
+    "date|time|datetime|timestamp|stamp|tmstamp|ts|epoch|unix|unixtime|elapsed|year|month|day|doy|hour|hhmm|minute|seconds?"
+    "|datum|zeit|uhrzeit|zeitstempel|heure|horodatage|fecha|hora"
+)
+_BESIDE_TIME = r"\d+|and|of|utc|gmt|local|data|sample|reading|measurement|log|record|excel|serial|iso|ms|us|ns|s|sec|#"
+_TIME_NAME = re.compile(
+    rf"(({_BESIDE_TIME}) )*({_TIME_WORD})( ({_TIME_WORD}|{_BESIDE_TIME}))*|(time|zeit) \d+ .*|\w{{0,4}}(时间|日期|时刻|時間|日時)戳?"
+)
+
 
 def _folded(unit: str) -> str:
     plain = unicodedata.normalize("NFKC", unit.replace("º", "°")).lower()
@@ -91,8 +100,14 @@ def words(name: str) -> str:
     return " ".join(re.findall(r"#|\d+|[a-zà-ÿ]+|[^\W\d_a-zà-ÿ]+", spaced.lower()))
 
 
+def is_time_name(name: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(words(re.sub(r"[(\[（].*", "", name[:80]))))
+
+
 @lru_cache(maxsize=8192)
 def quantity_of(name: str, unit: str = "") -> Quantity | None:
+    if is_time_name(name):
+        return "housekeeping"
     by_unit = _KNOWN.get(_folded(unit), (None, None))[1]
     spoken = words(name.replace(f"({unit})", "").replace(f"[{unit}]", ""))
     matches = [quantity for quantity, pattern in _PATTERNS if pattern.search(spoken)]

@@ -4,9 +4,12 @@ With its centre frequencies frozen, VMD is a linear filter bank on the mirrored 
 output is a weighted sum of the trailing window, which makes the separation causal and the same on host and gateway.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from edgeshm.arrays import Floats, Stored, StoredFloats
+from edgeshm.table import Table
 
 
 class SeparationFit(Stored):
@@ -49,3 +52,16 @@ def thermal(fit: SeparationFit, rows: Floats) -> Floats:
         share = np.convolve(seen, weights[column])[: len(rows)]
         result[:, column] = weighted + (1 - share) * readings
     return result
+
+
+def with_parts(cleaned: Table, fit: SeparationFit) -> Table:
+    """The table, followed by each target's thermal part and then each target's live-load part."""
+    targets = cleaned.columns("target")
+    slow = thermal(fit, cleaned.values)[:, targets]
+    parts = [
+        replace(cleaned.channels[column], name=f"{cleaned.channels[column].name} {part}")
+        for part in ("thermal", "live load")
+        for column in targets
+    ]
+    values = np.hstack([cleaned.values, slow, cleaned.values[:, targets] - slow])
+    return replace(cleaned, values=values, channels=(*cleaned.channels, *parts))

@@ -1,31 +1,31 @@
-"""Reading logger files."""
+"""Reading logger files as they were saved: text, workbooks and Parquet, one or many.
 
-import csv
+The reader is imported when first used, so that the gateway can write CSV without loading Arrow.
+"""
+
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from edgeshm.clock import parse_time
-from edgeshm.quantities import unit_in
-from edgeshm.roles import choose_channels, infer_roles
+from edgeshm.roles import chosen, require_target
 from edgeshm.site import Site
-from edgeshm.table import Channel, Table
+from edgeshm.table import Table
 
 
 def read_files(paths: Sequence[Path], site: Site, *, keep_strays: bool = False) -> Table:
-    with Path(paths[0]).open(encoding="utf-8-sig", newline="") as file:
-        header, *rows = csv.reader(file)
-    zone = site.timezone or ("UTC" if rows[0][0].endswith(("Z", "+00:00")) else None)
-    times = np.array([parse_time(row[0], zone) for row in rows])
-    values = np.array([[float(cell or "nan") for cell in row[1:]] for row in rows])
-    channels = [Channel(name, unit=unit_in(name)) for name in header[1:]]
-    roles = infer_roles(channels, [""] * len(channels))
-    return Table(times, values, tuple(replace(c, role=r) for c, (r, _) in zip(channels, roles, strict=True)), zone)
+    """Every channel, with its role. `keep_strays` keeps stamps such as a lone 1970, whose values limits must see."""
+    from edgeshm.files.reader import read_record
+
+    if keep_strays:
+        site = site.model_copy(update={"files": site.files.model_copy(update={"keep_strays": True})})
+    return read_record(paths, site).table
 
 
 def read_chosen(
     paths: Sequence[Path], site: Site, targets: Sequence[str] | None, drivers: Sequence[str] | None
 ) -> Table:
-    return choose_channels(read_files(paths, site), targets, drivers)
+    """The targets and then the drivers, as `roles.choose_channels` gives them, with no second copy of the readings."""
+    from edgeshm.files.reader import read_record
+
+    table = read_record(paths, site, lambda channels: chosen(channels, targets, drivers)).table
+    require_target(table.channels)
+    return table

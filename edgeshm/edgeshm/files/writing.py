@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeshm.arrays import Floats, Ints
 from edgeshm.atomic import replacing
+from edgeshm.cleaning import FILLED, REPAIRED
 from edgeshm.clock import format_time
 from edgeshm.table import Table
 
@@ -27,3 +29,16 @@ def write_table(table: Table, path: Path) -> None:
             block = table.rows(start, start + _ROWS_AT_ONCE)
             for time, row in zip(block.times.tolist(), np.asarray(block.values).tolist(), strict=True):
                 file.write(format_time(time, table.zone) + (row_format % tuple(row)).replace("nan", ""))
+
+
+def write_changes(raw: Table, cleaned: Floats, flags: Ints, path: Path) -> None:
+    """One row for each reading that cleaning repaired and each gap that it filled."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["time", "channel", "change", "reading", "cleaned"])
+        for row, column in np.argwhere((flags == REPAIRED) | (flags == FILLED)):
+            change = (
+                ("repaired", f"{raw.values[row, column]:.12g}") if flags[row, column] == REPAIRED else ("filled", "")
+            )
+            time, name = format_time(raw.times[row], raw.zone), safe_cell(raw.channels[column].name)
+            writer.writerow([time, name, *change, f"{cleaned[row, column]:.12g}"])

@@ -1,0 +1,128 @@
+"""One pass over a sheet, which takes out its stamps, numbers and labels."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgeshm.arrays import Floats, Ints
+from edgeshm.files import limits
+from edgeshm.files.arrow import coded
+from edgeshm.files.clocks import Clock, find_clocks, stated_zone
+from edgeshm.files.header import Column, Header, Kind, find_header
+from edgeshm.files.notes import NoReadings, Notes
+from edgeshm.files.numerals import Notation, find_notation, numeral
+from edgeshm.files.series import Labels, is_label_name
+from edgeshm.files.sheet import Plan, Sheet, as_text
+from edgeshm.files.stamps import Stamps, read_stamps
+from edgeshm.site.files import FileSettings
+
+
+@dataclass
+class Extract:
+    """The rows of one sheet in the file's order, as far as one time column times them. `zone` is the header's."""
+
+    path: Path
+    title: str
+    place: str
+    zone: str | None
+    stamps: Stamps
+    lines: Ints
+    numbers: list[tuple[Column, Floats]]
+    labels: list[Labels]
+    unread: list[int]
+
+
+def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]:
+    header = find_header(sheet, settings)
+    samples = [column.sample for column in header.columns if column.kind is Kind.NUMBER]
+    if settings.decimal is None:
+        notation = find_notation(samples, sheet.separator, sheet.place)
+    else:
+        notation = Notation(settings.decimal, grouped=True)
+    clocks = find_clocks(header, notation, settings, sheet.place, notes)
+    notes.add_lines(sheet.place, "skipped rows above the first one with a readable time", header.strays)
+    numeric, labelled = _sorted_columns(header, clocks, settings, sheet.place, notes)
+    counted = [column for clock in clocks for column in clock.numbers]
+    written = [column for clock in clocks for column in clock.texts]
+    plan = Plan(
+        first=header.first,
+        width=len(header.columns),
+        numbers={column.index: column.unit for column in numeric + counted},
+        texts=tuple(column.index for column in labelled + written),
+        notation=notation,
+        blanks=header.blanks,
+        header=header.cells,
+    )
+
+    # A bytearray grows in place, so a large file is never held twice.
+    numbers = {index: bytearray() for index in plan.numbers}
+    codes = {column.index: bytearray() for column in labelled}
+    vocabulary: dict[int, dict[str, int]] = {index: {} for index in codes}
+    stamps: list[list[Stamps]] = [[] for _ in clocks]
+    lines = bytearray()
+    unread: list[int] = []
+    for block in sheet.blocks(plan, notes):
+        lines += block.lines.data
+        unread += block.unread
+        limits.check_readings(len(lines) // 4 * len(numbers), sheet.place)
+        for index, values in block.numbers.items():
+            numbers[index] += values.data
+        for index, known in vocabulary.items():
+            rows, texts = coded(block.texts[index])
+            codes[index] += np.array([known.setdefault(t.strip(), len(known)) for t in texts], np.int32)[rows].data
+        for clock, parts in zip(clocks, stamps, strict=True):
+            if clock.texts:
+                parts.append(read_stamps([block.texts[column.index] for column in clock.texts], clock.format))
+
+    read = {index: np.frombuffer(values) for index, values in numbers.items()}
+    labels = [Labels(c, np.frombuffer(codes[c.index], np.int32), list(vocabulary[c.index])) for c in labelled]
+    extracts = []
+    edges = [0, *(clock.columns[0].index for clock in clocks[1:]), plan.width]
+    for clock, parts, left, right in zip(clocks, stamps, edges, edges[1:], strict=False):
+        times = clock.stamps(Stamps.joined(parts) if parts else None, [read[c.index] for c in clock.numbers])
+        owned = [(column, read[column.index]) for column in numeric if left <= column.index < right]
+        owned = [(column, values) for column, values in owned if column.name or not np.isnan(values).all()]
+        zone = stated_zone(clock, header)
+        rows = np.frombuffer(lines, np.int32)
+        extracts.append(Extract(sheet.path, sheet.title, sheet.place, zone, times, rows, owned, labels, unread))
+    if not any(found.numbers for found in extracts):
+        raise NoReadings(f"{sheet.place} has times but no column of numbers. Export the readings with it.")
+    return extracts
+
+
+def _sorted_columns(
+    header: Header, clocks: list[Clock], settings: FileSettings, place: str, notes: Notes
+) -> tuple[list[Column], list[Column]]:
+    """The columns of readings, and those whose labels may say which sensor a row belongs to."""
+    timing = {column.index for clock in clocks for column in clock.columns}
+    named = {header.column(name, "series", place).index for name in settings.series or ()}
+    numeric, labelled, left_out = [], [], []
+    for column in header.columns:
+        if column.index in timing:
+            continue
+        mixed = is_label_name(column.name) and any(isinstance(c, str) and not numeral(c) for c in column.sample)
+        if column.index in named or column.kind is Kind.TEXT or mixed:
+            labelled.append(column)
+        elif column.kind in (Kind.NUMBER, Kind.BLANK):
+            numeric.append(_described(column, clocks[0]))
+        elif column.name:
+            left_out.append(column.name)
+    if left_out:
+        notes.add(place, f"left out other columns of dates or times: {', '.join(left_out[:8])}")
+    return numeric, labelled
+
+
+def _described(column: Column, clock: Clock) -> Column:
+    """With the unit typed in its cells, and a name for the unnamed columns that are plainly no readings."""
+    numerals = [found for cell in column.sample if (found := numeral(as_text(cell)))]
+    typed = Counter(unit for _, unit in numerals)
+    if typed and (unit := typed.most_common(1)[0][0]):
+        column = replace(column, unit=unit)
+    if column.name or len(numerals) < 2 or not all(digits.isdigit() for digits, _ in numerals):
+        return column
+    if column.index == 0 and clock.format == "year-day-hhmm":
+        return replace(column, name="array id")
+    counts = np.diff([float(digits) for digits, _ in numerals[:50]])
+    return replace(column, name="row") if np.all(counts == 1) else column

@@ -1,0 +1,161 @@
+"""Joining the pieces of many files and sheets into one table."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from edgeshm.arrays import Bools, Floats, Ints
+from edgeshm.clock import DAY, format_time
+from edgeshm.errors import InputError
+from edgeshm.files import limits
+from edgeshm.files.notes import Notes
+from edgeshm.files.pieces import Piece, Readings
+from edgeshm.quantities import standard_unit
+from edgeshm.table import Channel, Table
+
+Sources = dict[str, list[tuple[Piece, Readings]]]
+
+_YEAR = 366 * DAY
+_CONFLICT = "a time came again with other values, and the first were kept"
+
+
+def by_channel(pieces: Sequence[Piece], name_by: str | None, notes: Notes) -> Sources:
+    """Where each channel's readings lie. Like-named columns are one channel unless they cover the same days twice."""
+    sources: Sources = defaultdict(list)
+    for piece in pieces:
+        for readings in piece.channels:
+            sources[readings.name].append((piece, readings))
+    spans = {id(piece): (int(piece.times.min()), int(piece.times.max())) for piece in pieces}
+    named: Sources = defaultdict(list)
+    for name, found in sources.items():
+        by = name_by or _told_apart_by(found, spans)
+        if by != (name_by or "column"):
+            message = f"like-named columns cover the same times with other values, so each is named by its {by}"
+            notes.add(str(found[0][0].path), f"{message} (`name_by` under [files])")
+        stems = _stems([piece for piece, _ in found]) if by == "file" else []
+        for index, (piece, readings) in enumerate(found):
+            prefix = stems[index] if by == "file" else piece.title if by == "sheet" else ""
+            named[f"{prefix}.{name}" if prefix else name].append((piece, readings))
+    return named
+
+
+def _told_apart_by(found: list[tuple[Piece, Readings]], spans: dict[int, tuple[int, int]]) -> str:
+    for (one, first), (other, second) in pairwise(sorted(found, key=lambda source: spans[id(source[0])])):
+        (start, end), (other_start, other_end) = spans[id(one)], spans[id(other)]
+        together, either = min(end, other_end) - other_start, max(end, other_end) - start
+        if one.place == other.place or together < 0.8 * either or min(len(one.times), len(other.times)) < 5:
+            continue
+        _, here, there = np.intersect1d(one.times, other.times, return_indices=True)
+        both = ~np.isnan(first.values[here] + second.values[there])
+        differing = _differ(first.values[here], second.values[there])
+        if not len(here) or differing.sum() > 0.5 * both.sum():
+            return "sheet" if one.path == other.path else "file"
+    return "column"
+
+
+def _stems(pieces: list[Piece]) -> list[str]:
+    """File names without their dates, so that one sensor's months still join; with the folder where names repeat."""
+    stems = [re.sub(r"[-_ ]*20\d\d[-_]?\d\d[-_\dT]*", "", piece.path.name.split(".")[0]) for piece in pieces]
+    folders = [piece.path.parent.name for piece in pieces]
+    return next((names for names in (stems, folders) if len(set(names)) > 1), [piece.path.stem for piece in pieces])
+
+
+def unit_of(name: str, found: list[tuple[Piece, Readings]]) -> str:
+    stated = [(piece.place, readings.unit) for piece, readings in found if readings.unit]
+    known = {standard_unit(unit): (place, unit) for place, unit in stated if standard_unit(unit)}
+    if len(known) > 1:
+        (place, unit), (other_place, other_unit), *_ = known.values()
+        raise InputError(
+            f"'{name}' is in {unit} in {place} but in {other_unit} in {other_place}. Convert one; or, if only the "
+            f"label is wrong, set its `unit` under [channels] in site.toml."
+        )
+    return stated[0][1] if stated else ""
+
+
+def merge(
+    pieces: Sequence[Piece],
+    sources: Sources,
+    channels: Sequence[Channel],
+    zone: str | None,
+    keep_strays: bool,
+    notes: Notes,
+) -> Table:
+    """Empties the pieces as it goes, so that a large file's readings are held only once."""
+    in_order = len(pieces) == 1 and bool(np.all(pieces[0].times[1:] > pieces[0].times[:-1]))
+    times = pieces[0].times if in_order else _distinct(np.concatenate([piece.times for piece in pieces]))
+    sound = slice(0, len(times)) if keep_strays else _without_strays(times)
+    for piece in pieces if sound != slice(0, len(times)) else ():
+        stray = (piece.times < times[sound.start]) | (piece.times > times[sound.stop - 1])
+        if stray.any():
+            example = format_time(piece.times[stray][0], zone)
+            message = f"dropped times far from all the others, such as {example} (`keep_strays` under [files])"
+            notes.add(piece.place, message, piece.lines[stray])
+    limits.check_readings(len(times) * len(channels), pieces[0].place)
+
+    places = {} if in_order else {id(piece): np.searchsorted(times, piece.times) for piece in pieces}
+    conflicts = {id(piece): np.zeros(len(piece.times), bool) for piece in pieces}
+    values = np.empty((len(channels), len(times)))
+    for column, channel in zip(values, channels, strict=True):
+        if not in_order:
+            column.fill(np.nan)
+        for piece, readings in sources[channel.name]:
+            if in_order:
+                column[:] = readings.values
+            elif (differing := _fill(column, places[id(piece)], readings.values)).any() and channel.role != "ignored":
+                conflicts[id(piece)] |= differing
+            readings.values = np.empty(0)
+    for piece in pieces:
+        _report(piece, conflicts[id(piece)], notes)
+    return Table(times[sound], values.T[sound], tuple(channels), zone)
+
+
+def _distinct(times: Ints) -> Ints:
+    times.sort(kind="stable")  # quick on runs that are already in order
+    return times[np.append(True, times[1:] != times[:-1])]
+
+
+def _fill(column: Floats, places: Ints, readings: Floats) -> Bools:
+    """Put readings where the column has none yet, and say which of them differ from what it then holds."""
+    free = np.flatnonzero(np.isnan(column[places]) & ~np.isnan(readings))[::-1]
+    column[places[free]] = readings[free]  # backwards, since the last assignment to a place is the one that stays
+    return _differ(column[places], readings)
+
+
+def _differ(one: Floats, other: Floats) -> Bools:
+    """Two exports of the same readings may round them differently."""
+    return np.abs(one - other) > 1e-6 * np.abs(one)
+
+
+def _report(piece: Piece, conflicts: Bools, notes: Notes) -> None:
+    if conflicts.mean() > 0.5 and len(conflicts) > 10 and len(np.unique(piece.times % DAY)) <= 2 < len(conflicts):
+        if len(np.unique(piece.times)) < len(conflicts) / 2:
+            raise InputError(
+                f"{piece.place}, line {piece.lines[conflicts][0]}: many rows share a date and have no time of day. "
+                "In site.toml, list both columns in `time` under [files], or name the sensor's column in `series`."
+            )
+    hint = " (`timezone` settles an hour repeated by daylight saving, and `series` under [files] a sensor's column)"
+    notes.add_lines(piece.place, _CONFLICT + hint, piece.lines[conflicts])
+
+
+def _without_strays(times: Ints) -> slice:
+    """Leaves out what a reset or garbled clock wrote: a stamp or two a year from the rest, or a few many years away."""
+    gaps = np.diff(times)
+    breaks = np.flatnonzero(gaps > _YEAR)
+    if not len(breaks) or np.median(gaps) > 30 * DAY:
+        return slice(0, len(times))
+    edges = [0, *(breaks + 1).tolist(), len(times)]
+    main = int(np.argmax(np.diff(edges)))
+    first, last = 0, len(edges) - 2
+
+    def is_stray(group: int, gap: int) -> bool:
+        count = edges[group + 1] - edges[group]
+        return count <= 2 or bool(gap > 8 * _YEAR and count < len(times) / 4)
+
+    while first < main and is_stray(first, times[edges[main]] - times[edges[first + 1] - 1]):
+        first += 1
+    while last > main and is_stray(last, times[edges[last]] - times[edges[main + 1] - 1]):
+        last -= 1
+    return slice(edges[first], edges[last + 1])

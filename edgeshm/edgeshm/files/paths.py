@@ -1,0 +1,74 @@
+"""From the files, folders and globs that a user names to the sheets in them."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from edgeshm.errors import InputError, suggest
+from edgeshm.files.delimited import DelimitedSheet
+from edgeshm.files.sheet import Sheet
+from edgeshm.site.files import FileSettings
+
+_SUFFIXES = {
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".txt",
+    ".dat",
+    ".asc",
+    ".xlsx",
+    ".xlsm",
+    ".xlsb",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".gz",
+}
+
+
+def expand(paths: Sequence[Path]) -> dict[Path, bool]:
+    """Each file once, and whether it was named itself and not by way of a folder or glob."""
+    files: dict[Path, bool] = {}
+    for path in map(Path, paths):
+        if path.exists() and not path.is_dir():
+            files[path] = True
+            continue
+        # Path.glob takes no absolute pattern.
+        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+            raise InputError(f"{path} does not exist.{suggest(path.name, beside)}")
+        found = [file for match in matches for file in (_logger_files(match) if match.is_dir() else [match])]
+        if not found:
+            raise InputError(f"{path} holds no logger files ({' '.join(sorted(_SUFFIXES))}). Name the files instead.")
+        files |= {file: False for file in found if file not in files}
+    return files
+
+
+def _logger_files(folder: Path) -> list[Path]:
+    """Leaves out hidden files and the lock files of open workbooks."""
+    return [
+        file
+        for file in sorted(folder.rglob("*"))
+        if _SUFFIXES.intersection(suffix.lower() for suffix in file.suffixes)
+        and not any(part.startswith((".", "~$")) for part in file.relative_to(folder).parts)
+        and file.is_file()
+    ]
+
+
+def open_sheets(path: Path, settings: FileSettings) -> Iterator[Sheet]:
+    """Goes by content, not by name. Each library is imported only when a file needs it, to keep start-up short."""
+    magic = b""
+    if path.is_file():  # a pipe can be read only once
+        with path.open("rb") as file:
+            magic = file.read(4)
+    if magic == b"PAR1":
+        from edgeshm.files.parquet import ParquetSheet
+
+        yield ParquetSheet(path)
+    elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        from edgeshm.files.workbook import open_workbook
+
+        yield from open_workbook(path, settings)
+    else:
+        yield DelimitedSheet(path, settings)

@@ -1,0 +1,175 @@
+"""From extracted sheets to named runs of readings on one clock."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgeshm.arrays import Floats, Ints
+from edgeshm.clock import DAY
+from edgeshm.errors import InputError
+from edgeshm.files import limits
+from edgeshm.files.dates import date_orders
+from edgeshm.files.extract import Extract
+from edgeshm.files.header import Column
+from edgeshm.files.notes import Notes
+from edgeshm.files.numerals import blank_sentinels
+from edgeshm.files.series import Labels, find_series, is_unit_name, is_value_name, label_at, numbered, series_codes
+from edgeshm.files.zones import to_utc
+from edgeshm.quantities import unit_in
+from edgeshm.site import Site
+
+# The years 1900 to 2200. Anything else is a garbled stamp.
+_EARLIEST, _LATEST = -25567 * DAY, 84006 * DAY
+
+
+@dataclass
+class Readings:
+    name: str
+    unit: str
+    heading: str
+    values: Floats
+
+
+@dataclass
+class Piece:
+    """Channels of one sheet that share their times, in the file's order."""
+
+    path: Path
+    title: str
+    place: str
+    times: Ints
+    lines: Ints
+    channels: list[Readings]
+
+
+def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[list[Piece], str | None]:
+    """The pieces, and the zone in which to give their times."""
+    stamps, places = [found.stamps for found in extracts], [found.place for found in extracts]
+    orders = date_orders(stamps, places, site.files.date_order, notes)
+    times = [_dated(found, found.stamps.resolved(order), notes) for found, order in zip(extracts, orders, strict=True)]
+    zone = _common_zone(extracts, site)
+
+    if site.files.series is None:
+        # A file with one sensor's rows is named like its fellows that have several.
+        series = [find_series(t, found.labels, found.numbers) for found, t in zip(extracts, times, strict=True)]
+        keys = {labels.column.name or labels.column.index + 1 for found in series for labels in found}
+    else:
+        keys = set(site.files.series)
+    pieces = []
+    for found, local in zip(extracts, times, strict=True):
+        clock = site.files.timezone or found.zone or site.timezone
+        for rows, channels in _split(found, keys, notes):
+            own, lines, zoned = local[rows], found.lines[rows], found.stamps.zoned[rows]
+            if clock and not zoned.all():
+                own = own.copy()
+                own[~zoned] = to_utc(own[~zoned], lines[~zoned], clock, found.place, notes)
+            for channel in channels:
+                for value in blank_sentinels(channel.values, site.files.missing):
+                    notes.add(found.place, f"read {value:.7g} as no reading (`missing` under [files])")
+            pieces.append(Piece(found.path, found.title, found.place, own, lines, channels))
+    return [piece for piece in pieces if len(piece.times)], zone
+
+
+def _dated(found: Extract, times: Ints, notes: Notes) -> Ints:
+    """Drops the rows with no time from `found`, and gives the times of the rest."""
+    dated = (times > _EARLIEST) & (times < _LATEST)
+    unread = np.isin(found.lines, found.unread)
+    notes.add_lines(found.place, "cells that are no number were read as gaps", found.lines[unread & dated])
+    if dated.all():
+        return times
+    undated, kept = np.flatnonzero(~dated), np.flatnonzero(dated)
+    lost = unread[undated]
+    for _, values in found.numbers:
+        lost |= ~np.isnan(values[undated])
+    if lost.sum() > max(len(kept), 20):
+        raise InputError(
+            f"{found.place}, line {found.lines[undated[lost][0]]}: the time cannot be read, here and in most rows. "
+            "In site.toml, set `time` and `time_format` under [files]."
+        )
+    notes.add_lines(found.place, "dropped rows with no readable time", found.lines[undated[lost]])
+    found.lines, found.stamps.zoned = found.lines[kept], found.stamps.zoned[kept]
+    found.labels = [labels.rows(kept) for labels in found.labels]
+    for index, (column, values) in enumerate(found.numbers):
+        found.numbers[index] = column, values[kept]
+    return times[kept]
+
+
+def _common_zone(extracts: Sequence[Extract], site: Site) -> str | None:
+    if zone := site.timezone or site.files.timezone:
+        return zone
+    zoned = [found for found in extracts if found.zone or found.stamps.zoned.any()]
+    for found in extracts if zoned else ():
+        if not found.zone and not found.stamps.zoned.all():
+            raise InputError(
+                f"{found.place}, line {found.lines[np.argmin(found.stamps.zoned)]}: this time has no zone, but others "
+                f"in {zoned[0].place} have one. In site.toml, set `timezone` to the zone of the logger's clock."
+            )
+    return zoned[0].zone or zoned[0].stamps.zone if zoned else None
+
+
+def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple[Ints | slice, list[Readings]]]:
+    """The rows and channels of each series. `found` gives up its numbers, so that they are held only once."""
+
+    def is_key(column: Column) -> bool:
+        return column.name in keys or column.index + 1 in keys
+
+    series = [labels for labels in found.labels if is_key(labels.column)]
+    series += [labels for c, values in found.numbers if is_key(c) and (labels := numbered(c, values))]
+    series.sort(key=lambda labels: labels.column.index)
+    numbers, found.numbers = [(column, values) for column, values in found.numbers if not is_key(column)], []
+    units = [labels for labels in found.labels if is_unit_name(labels.column.name)][:1]
+    if unused := [labels.column.name for labels in found.labels if not is_key(labels.column) and labels.column.name]:
+        notes.add(found.place, f"left out columns of text: {', '.join(name[:30] for name in unused[:8])}")
+    names = _distinct_names([column for column, _ in numbers], found.title)
+    if not series:
+        yield (
+            slice(None),
+            [Readings(n, c.unit, c.heading, values) for n, (c, values) in zip(names, numbers, strict=True)],
+        )
+        return
+
+    _refuse_garbled(series, found.place)
+    codes = series_codes(series, len(found.lines))
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]) if len(codes) else []
+    limits.check_columns(len(groups) * len(numbers), found.place)
+    by = " and ".join(f"'{labels.column.name or labels.column.index + 1}'" for labels in series)
+    notes.add(found.place, f"split the rows into series by {by} (`series` under [files])")
+    plain = [column.index for column, _ in numbers if is_value_name(column)]
+    for rows in groups:
+        label = label_at(series, rows[0])
+        channels = []
+        for name, (column, values) in zip(names, numbers, strict=True):
+            alone = plain == [column.index]
+            unit = column.unit or (label_at(units, rows[0]) or unit_in(label) if alone or len(names) == 1 else "")
+            channel = Readings((label if alone else f"{label}.{name}") if label else name, unit, name, values[rows])
+            if not np.isnan(channel.values).all():
+                channels.append(channel)
+        yield rows, channels
+
+
+def _refuse_garbled(series: Sequence[Labels], place: str) -> None:
+    if any("\ufffd" in text for labels in series for text in labels.texts):
+        raise InputError(f"{place}: the sensors' names cannot be decoded. In site.toml, set `encoding` under [files].")
+
+
+def _distinct_names(columns: Sequence[Column], title: str) -> list[str]:
+    """Names stay as written. Twins take their heading; failing that, the later ones take their unit or a number."""
+    names = [column.name or f"column {column.index + 1}" for column in columns]
+    if title and not title.lower().startswith("sheet"):  # a bare number means little without its sheet's name
+        names = [title + name if name.isdigit() else name for name in names]
+    headings = Counter(name for name, _ in {(name, c.heading) for name, c in zip(names, columns, strict=True)})
+    names = [f"{c.heading}.{name}" if headings[name] > 1 else name for name, c in zip(names, columns, strict=True)]
+    units: dict[str, str] = {}
+    written = set(names)
+    for name, column in zip(names, columns, strict=True):
+        distinct, number = name, 1
+        if name in units and column.unit and column.unit != units[name]:
+            distinct = f"{name} ({column.unit})"
+        while distinct in units or (distinct != name and distinct in written):
+            number += 1
+            distinct = f"{name} #{number}"
+        units[distinct] = column.unit
+    return list(units)

@@ -1,0 +1,87 @@
+"""The reader's stages in order: paths, sheets, extracts, pieces, one table."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from edgeshm.errors import InputError, suggest
+from edgeshm.files.extract import Extract, extract
+from edgeshm.files.merge import Sources, by_channel, merge, unit_of
+from edgeshm.files.notes import NoReadings, Notes, NoTime
+from edgeshm.files.paths import expand, open_sheets
+from edgeshm.files.pieces import to_pieces
+from edgeshm.roles import infer_roles
+from edgeshm.site import Site
+from edgeshm.table import Channel, Table
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Record:
+    """The readings, why each channel has its role, and what was dropped or decided on the way."""
+
+    table: Table
+    reasons: dict[str, str]
+    notes: Notes
+
+
+def read_record(
+    paths: Sequence[Path], site: Site, choose: Callable[[Sequence[Channel]], Sequence[Channel]] = tuple
+) -> Record:
+    """`choose` picks and orders the channels that the table is to hold."""
+    notes = Notes()
+    with np.errstate(all="ignore"):  # files hold infinities, and every sum over them is checked afterwards
+        pieces, zone = to_pieces(_extract_all(paths, site, notes), site, notes)
+        sources = by_channel(pieces, site.files.name_by, notes)
+        if not sources:
+            raise NoReadings(f"{paths[0]} has no row with both a readable time and a number. Check the export.")
+        channels, reasons = _describe(sources, site, notes)
+        table = merge(pieces, sources, choose(channels), zone, site.files.keep_strays, notes)
+    for note in notes.summary():
+        log.warning("note: %s", note)
+    return Record(table, reasons, notes)
+
+
+def _extract_all(paths: Sequence[Path], site: Site, notes: Notes) -> list[Extract]:
+    """Notes sheets, and other files in a folder, are skipped. A file that the user named must hold readings."""
+    extracts: list[Extract] = []
+    refusals: list[NoReadings] = []
+    for path, named in expand(paths).items():
+        found: list[Extract] = []
+        skipped: list[NoReadings] = []
+        try:
+            for sheet in open_sheets(path, site.files):
+                try:
+                    found += extract(sheet, site.files, notes)
+                except NoReadings as refusal:
+                    skipped.append(refusal)
+        except NoReadings as refusal:
+            skipped.append(refusal)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+        if named and not found and (untimed := [refusal for refusal in skipped if isinstance(refusal, NoTime)]):
+            raise untimed[0]
+        extracts += found
+        refusals += skipped
+    if not extracts:
+        raise max(refusals, key=lambda refusal: isinstance(refusal, NoTime), default=NoReadings("Give a logger file."))
+    for refusal in refusals:
+        notes.add("skipped", str(refusal))
+    return extracts
+
+
+def _describe(sources: Sources, site: Site, notes: Notes) -> tuple[list[Channel], dict[str, str]]:
+    units = {name: own.unit for name, own in site.channels.items() if own.unit is not None}
+    roles = {name: own.role for name, own in site.channels.items() if own.role}
+    for name in roles.keys() - sources.keys():
+        notes.add("site.toml", f"the files have no channel '{name}'.{suggest(name, sources)}")
+    channels = [Channel(name, unit=units[name] if name in units else unit_of(name, sources[name])) for name in sources]
+    headings = [readings.heading or piece.title for (piece, readings), *_ in sources.values()]
+    inferred = dict(zip(sources, infer_roles(channels, headings), strict=True))
+    inferred |= {name: (role, "set in site.toml") for name, role in roles.items()}
+    reasons = {name: inferred[name][1] for name in sources}
+    return [replace(channel, role=inferred[channel.name][0]) for channel in channels], reasons

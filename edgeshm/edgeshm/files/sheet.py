@@ -1,0 +1,108 @@
+"""What every kind of file offers the reader: a sample of its rows, and then all of them in blocks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from edgeshm.arrays import Floats, Ints
+from edgeshm.errors import InputError
+from edgeshm.files.arrow import text_array
+from edgeshm.files.notes import Notes
+from edgeshm.files.numerals import Cell, Notation
+
+Row = list[Cell]
+
+HEAD_ROWS = 400
+SPREAD_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Which columns to take from the rows that begin at `first`, an index into the sheet's head.
+
+    `numbers` maps a column to the unit that its cells may carry. `blanks` are this file's words for no reading.
+    """
+
+    first: int
+    width: int
+    numbers: dict[int, str]
+    texts: tuple[int, ...]
+    notation: Notation
+    blanks: frozenset[str]
+    header: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Block:
+    """`unread` are the lines with a cell that is neither a number nor a word for no reading."""
+
+    lines: Ints
+    numbers: dict[int, Floats]
+    texts: dict[int, pa.Array]
+    unread: Sequence[int] = ()
+
+
+class Sheet(Protocol):
+    """One table. `head` is its first rows, at `head_lines`, and `spread` samples later ones."""
+
+    path: Path
+    title: str
+    place: str
+    separator: str
+    head: list[Row]
+    head_lines: list[int]
+    spread: list[Row]
+
+    def blocks(self, plan: Plan, notes: Notes) -> Iterator[Block]: ...
+
+
+def as_text(cell: Cell) -> str:
+    return cell if isinstance(cell, str) else f"{cell:.15g}"
+
+
+def cell_at(row: Row, column: int) -> Cell:
+    return row[column] if column < len(row) else ""
+
+
+def sample_size(width: int, rows: int) -> int:
+    """Fewer rows of a wide table are enough, and looking at a cell is slow."""
+    return max(rows // 5, min(rows, rows * 40 // max(width, 1)))
+
+
+def block_from_rows(rows: Sequence[Row], lines: Sequence[int], plan: Plan, place: str, notes: Notes) -> Block:
+    """The careful way, cell by cell. Short rows are padded; long ones cannot be lined up with the header."""
+    kept, kept_lines, overlong = [], [], []
+    header = set(plan.header) - {""}
+    for row, line in zip(rows, lines, strict=True):
+        if row.count("") == len(row):
+            continue
+        if sum(cell in header for cell in row[:3]) and len(header.intersection(row)) >= 2:
+            _check_repeated_header(row, line, plan, place)
+            notes.add(place, "skipped a repeat of the header", [line])
+        elif any(cell != "" for cell in row[plan.width :]):
+            overlong.append(line)
+        else:
+            kept.append(row if len(row) >= plan.width else row + [""] * (plan.width - len(row)))
+            kept_lines.append(line)
+    notes.add_lines(place, "dropped rows with more cells than the header", overlong)
+
+    columns: list[Sequence[Cell]] = list(zip(*kept, strict=False)) or [()] * plan.width
+    numbers, unread = {}, set()
+    for column, unit in plan.numbers.items():
+        numbers[column], failed = plan.notation.read_column(columns[column], unit)
+        unread.update(failed)
+    texts = {column: text_array([as_text(cell) for cell in columns[column]]) for column in plan.texts}
+    return Block(np.array(kept_lines, np.int32), numbers, texts, [kept_lines[row] for row in unread])
+
+
+def _check_repeated_header(row: Row, line: int, plan: Plan, place: str) -> None:
+    names = [as_text(cell) for cell in row]
+    if any(name and name != known for name, known in zip(names, plan.header, strict=False)) or any(names[plan.width :]):
+        raise InputError(
+            f"{place}, line {line}: a second header with other columns starts here. "
+            "Split the file at this line and give both parts."
+        )

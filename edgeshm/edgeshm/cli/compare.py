@@ -1,3 +1,62 @@
+"""`edgeshm compare`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from edgeshm.cli import options
+
 app = typer.Typer()
+log = logging.getLogger(__name__)
+
+_RECIPES = "comparison, ablation, cross-validation, mean-error, horizon, interval, input-length, or a .toml file."
+
+
+@app.command("compare")
+def compare(
+    files: options.Files,
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="For results and finished runs.")],
+    recipe: Annotated[str, typer.Option(metavar="NAME", help=_RECIPES)] = "comparison",
+    target: options.Targets = None,
+    driver: options.Drivers = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Replaces the recipe's models.")] = None,
+    protocol: Annotated[
+        str | None,
+        typer.Option(metavar="time|paper", help="`paper` adds the paper's leaking split to the one in time."),
+    ] = None,
+    folds: Annotated[int | None, typer.Option(metavar="N", help="Cross-validate.")] = None,
+    repeats: Annotated[int | None, typer.Option(metavar="N", help="Train each model with this many seeds.")] = None,
+    full_size: Annotated[bool, typer.Option("--full-size", help="The papers' own sizes and settings. Slow.")] = False,
+    step: Annotated[str | None, typer.Option(metavar="30min", help="Average the readings to this step.")] = None,
+    context: options.Context = None,
+    horizon: options.Horizon = None,
+    predict: options.Predict = None,
+    epochs: options.Epochs = None,
+    epoch_steps: Annotated[int | None, typer.Option(metavar="N", help="The most training steps in an epoch.")] = None,
+    batch: options.Batch = None,
+    learning_rate: options.LearningRate = None,
+    seed: options.Seed = None,
+    size: options.Sizes = None,
+    config: options.Config = None,
+) -> None:
+    """Run an experiment from the papers on your own readings. If it is interrupted, the same command resumes it."""
+    from edgeshm.clock import parse_duration
+    from edgeshm.files import read_chosen
+    from edgeshm.site import load_site, with_training
+    from edgeshm_train.compare.experiment import run_experiment
+    from edgeshm_train.compare.recipe import load_recipe
+
+    site = load_site(config)
+    site = with_training(
+        site, size, predict=predict, epochs=epochs, batch=batch, learning_rate=learning_rate, seed=seed
+    )
+    if step:
+        site = site.model_copy(update={"step": parse_duration(step)})
+    overrides = {"models": model, "protocols": protocol, "folds": folds, "repeats": repeats}
+    overrides |= {"context": context, "horizon": horizon}
+    chosen = load_recipe(
+        recipe, site.train, overrides | {"training": {"epoch_steps": epoch_steps}}, full_size=full_size
+    )
+    print(run_experiment(read_chosen(files, site, target, driver), site, chosen, output, Path(recipe).stem))

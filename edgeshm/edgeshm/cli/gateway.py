@@ -1,3 +1,190 @@
+"""The commands that run and look after a gateway."""
+
+import logging
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from edgeshm.cli import operator
+from edgeshm.cli.operator import SERVICE_STATE, State, current_user
+from edgeshm.cli.options import Config, Files, ModelPath
+
 app = typer.Typer()
+app.add_typer(operator.app, name="alarms")
+log = logging.getLogger(__name__)
+
+OptionalModel = Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="An exported model folder.")]
+
+
+@app.command("run")
+def run(state: State, model: OptionalModel = None, config: Config = None) -> None:
+    """Serve forecasts and alarms over MQTT until stopped."""
+    from edgeshm_device import service
+
+    service.run(config, model, state)
+
+
+@app.command("publish")
+def publish(
+    files: Files,
+    speed: Annotated[float, typer.Option(min=0, metavar="N", help="Times real time; 0 is as fast as possible.")] = 600,
+    force: Annotated[bool, typer.Option("--force", help="Publish even though real sensors feed the site.")] = False,
+    config: Config = None,
+) -> None:
+    """Play logger files to the broker as if they were live sensors."""
+    from edgeshm.files import read_files
+    from edgeshm.site import load_site
+    from edgeshm_device.playback import play
+
+    site = load_site(config)
+    sent = play(read_files(files, site, keep_strays=True), site, speed, force=force)
+    log.info("Published %d readings to %s.", sent, site.mqtt.broker)
+
+
+@app.command("deploy")
+def deploy(model: ModelPath, state: State = SERVICE_STATE, config: Config = None) -> None:
+    """Test a model and make it the gateway's. One that fails changes nothing."""
+    from edgeshm.folder import open_model
+    from edgeshm.monitor import Monitor
+    from edgeshm.site import load_site
+    from edgeshm_device.state.folder import check_state
+    from edgeshm_device.state.models import ModelShelf
+
+    check_state(state)
+    opened = open_model(model)
+    Monitor(load_site(config), opened)
+    _await_model(state, ModelShelf(state).deploy(opened, log.warning).edition)
+
+
+@app.command("rollback")
+def rollback(state: State = SERVICE_STATE, config: Config = None) -> None:
+    """Go back to the gateway's previous model."""
+    from edgeshm.site import load_site
+    from edgeshm_device.state.folder import check_state
+    from edgeshm_device.state.models import ModelShelf
+
+    load_site(config)
+    check_state(state)
+    _await_model(state, ModelShelf(state).roll_back(log.warning).edition)
+
+
+def _await_model(state: Path, edition: str) -> None:
+    from edgeshm_device.requests import await_model
+
+    print(await_model(state, edition))
+
+
+@app.command("doctor")
+def doctor(
+    model: OptionalModel = None,
+    state: State = SERVICE_STATE,
+    listen: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="How long to listen for sensors.")] = 5,
+    test_alarm: Annotated[
+        int | None, typer.Option(min=1, max=3, metavar="LEVEL", help="Have the gateway send a test alarm.")
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Check a gateway's settings, broker, sensors, clock, disk, model and GPU. Exits 1 if any check fails."""
+    from edgeshm.site import load_site
+    from edgeshm_device.doctor import examine
+    from edgeshm_device.requests import Request, ask
+    from edgeshm_device.wording import one_line
+
+    failed = False
+    for finding in examine(load_site(config), model, state, listen):
+        print(f"{finding.verdict:5}{finding.subject:9}{one_line(finding.text)}", flush=True)
+        failed |= finding.verdict == "FAIL"
+    if test_alarm:
+        print(ask(state, Request(test_level=test_alarm, who=current_user())))
+    raise typer.Exit(int(failed))
+
+
+@app.command("report")
+def report(
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="report.html")],
+    month: Annotated[datetime | None, typer.Option(formats=["%Y-%m"], help="By default the last whole month.")] = None,
+    state: State = SERVICE_STATE,
+    config: Config = None,
+) -> None:
+    """Write a month's page: availability, extremes against limits, forecast skill, and alarms."""
+    from edgeshm.atomic import write_atomically
+    from edgeshm.site import load_site
+    from edgeshm_device.pages.monthly import monthly_page
+    from edgeshm_device.state.folder import visiting
+
+    load_site(config)
+    with visiting(state) as store:
+        write_atomically(output, monthly_page(store, month).encode())
+    log.info("Wrote %s.", output)
+
+
+@app.command("extract")
+def extract(
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help=".parquet or .csv")] = None,
+    journal: Annotated[Path | None, typer.Option(metavar="FILE", help="The journal, as .jsonl or .csv.")] = None,
+    start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+    state: State = SERVICE_STATE,
+    config: Config = None,
+) -> None:
+    """Copy a gateway's readings to a file that `train` and `replay` read, and its journal to another."""
+    from edgeshm.clock import parse_time
+    from edgeshm.errors import InputError
+    from edgeshm.site import load_site
+    from edgeshm_device.extract import write_journal, write_readings
+    from edgeshm_device.state.folder import visiting
+    from edgeshm_device.state.store import FOREVER
+    from edgeshm_device.state.summary import stored_setup
+
+    load_site(config)
+    if output is None and journal is None:
+        raise InputError("Give -o for the readings, --journal for the journal, or both.")
+    with visiting(state) as store:
+        _, zone = stored_setup(store)
+        span = parse_time(start, zone) if start else -FOREVER, parse_time(until, zone) + 1 if until else FOREVER
+        if journal:
+            log.info("Wrote %d events to %s.", write_journal(store, journal, *span), journal)
+        if output:
+            log.info("Wrote %d readings to %s.", write_readings(store, output, *span), output)
+
+
+@app.command("service")
+def service(
+    model: OptionalModel = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="edgeshm.service")] = None,
+    config: Config = None,
+) -> None:
+    """Write the systemd unit that runs this install as a gateway."""
+    from edgeshm.atomic import write_atomically
+    from edgeshm.site import load_site
+    from edgeshm_device.install.unit import out_of_reach, unit
+
+    site = load_site(config)
+    text = unit(output.stem if output else "edgeshm", site, config, model)
+    for path in out_of_reach(site, config, model):
+        log.warning("The service's own user cannot read %s. Move it under /opt or /etc, readable by all.", path)
+    if output:
+        write_atomically(output, text.encode())
+        log.info("Wrote %s. Now run: systemctl daemon-reload && systemctl enable --now %s", output, output.stem)
+    else:
+        print(text, end="")
+
+
+@app.command("broker-config")
+def broker_config(
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FOLDER", help="Such as /etc/mosquitto/conf.d.")],
+    sensors: Annotated[str | None, typer.Option(metavar="mqtts://ADDRESS:PORT", help="Listen for sensors.")] = None,
+    central: Annotated[str | None, typer.Option(metavar="mqtts://HOST:PORT", help="Bridge to this broker.")] = None,
+    config: Config = None,
+) -> None:
+    """Write a Mosquitto configuration with persistence, a large queue, access lists and a bridge."""
+    from edgeshm.atomic import write_atomically
+    from edgeshm.site import load_site
+    from edgeshm_device.install.broker import broker_files
+
+    for name, text in broker_files(load_site(config), output, sensors=sensors, central=central).items():
+        write_atomically(output / name, text.encode())
+    passwords = output / "edgeshm.passwords"
+    log.info("Wrote edgeshm.conf and edgeshm.acl. Add the logins to %s with mosquitto_passwd.", passwords)

@@ -1,0 +1,1 @@
+"""From the bytes that sensors publish to readings."""

@@ -1,0 +1,85 @@
+"""What the gateway writes down so that commands can work from its state folder alone."""
+
+from typing import Any
+
+import msgspec
+
+from edgeshm.alarms.events import Alarm
+from edgeshm.errors import InputError
+from edgeshm.monitor import Monitor
+from edgeshm.site import Site
+from edgeshm_device.state.arrivals import Counts
+from edgeshm_device.state.models import Loaded
+from edgeshm_device.state.store import Store
+
+
+class Setup(msgspec.Struct, frozen=True):
+    """The settings and model under which the monitor runs. It holds no address or secret."""
+
+    name: str
+    zone: str | None
+    model: str | None
+    step: int
+    units: dict[str, str]
+    expected: list[str]
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, site: Site, loaded: Loaded | None, monitor: Monitor) -> "Setup":
+        units = {channel.name: channel.unit for channel in monitor.channels}
+        mapped = {field.channel for source in site.sources for field in source.fields.values()}
+        return cls(
+            name=site.name,
+            zone=monitor.zone,
+            model=loaded.edition if loaded else None,
+            step=monitor.grid.step,
+            units=units,
+            expected=sorted({*units, *site.channels, *mapped}),
+            settings=site.model_dump(mode="json", include={"step", "channels", "alarms"}, exclude_defaults=True),
+        )
+
+    def zone_for(self, counts: Counts) -> str | None:
+        """The zone in which times are written: with none declared, stamps that came with one are shown in UTC."""
+        return self.zone or ("UTC" if counts.clock == "zoned" else None)
+
+    def levels(self, channel: str) -> list[tuple[int, str, float]]:
+        """A channel's limits as (level, "above" or "below", value)."""
+        limits = self.settings.get("channels", {}).get(channel, {}).get("limits", ())
+        return [
+            (limit.get("level", 1), side, limit[side])
+            for limit in limits
+            for side in ("above", "below")
+            if side in limit
+        ]
+
+
+class Standing(msgspec.Struct, frozen=True):
+    """An alarm that is active, unacknowledged or shelved."""
+
+    channel: str
+    kind: str
+    level: int
+    state: str
+    active: bool
+    raised: int
+    message: str
+
+    @classmethod
+    def of(cls, alarm: Alarm) -> "Standing":
+        event = alarm.event
+        if alarm.shelved_for:
+            state = "shelved"
+        elif alarm.active:
+            state = "acknowledged" if alarm.acknowledged else "unacknowledged"
+        else:
+            state = "cleared, unacknowledged"
+        worst = max(alarm.causes.values(), key=lambda cause: cause.level, default=event)
+        return cls(event.channel, event.kind, alarm.level, state, alarm.active, alarm.raised, worst.message)
+
+
+def stored_setup(store: Store) -> tuple[Setup, str | None]:
+    """The setup that the gateway last ran under, and its zone for writing times."""
+    setup = store.fact("setup", Setup)
+    if setup is None:
+        raise InputError("The gateway has not stored anything yet. Start it with `edgeshm run`.")
+    return setup, setup.zone_for(store.fact("counts", Counts) or Counts())

@@ -1,0 +1,220 @@
+import json
+from urllib.parse import unquote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgeshm.clock import HOUR, SECOND, parse_time
+from edgeshm.errors import InputError
+from edgeshm.site import Site, load_site
+from edgeshm_device.mqtt.link import Message
+from edgeshm_device.mqtt.topics import level
+from edgeshm_device.payloads.decoder import Decoder
+from edgeshm_device.payloads.formats import READERS
+
+TEN = parse_time("2026-01-05T10:00:00", None)
+NOW = TEN + HOUR
+OWN = "edgeshm/site/readings"
+
+
+def decode(payload, topic=OWN, *, zone=None, retained=False, **site):
+    if not isinstance(payload, bytes):
+        payload = json.dumps(payload).encode()
+    return Decoder(Site.model_validate(site), zone).decode(Message(topic, payload, retained), NOW)
+
+
+def rows(decoded):
+    return [(row.stamp.time, row.values) for row in decoded.rows]
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2026-01-05T10:00:00",
+        "2026-01-05 10:00",
+        "2026-01-05T10:00:00.000000400Z",
+        "2026-01-05T18:00:00+08:00",
+        "1767607200",
+        1767607200,
+        1767607200.0,
+        1767607200000,
+        1767607200000000,
+        1767607200000000000,
+    ],
+)
+def test_every_spelling_of_a_time(time):
+    assert rows(decode({"time": time, "values": {"a": 1, "b": None}})) == [(TEN, {"a": 1.0})]
+
+
+def test_a_bad_value_or_time_costs_only_itself():
+    good = {"time": 1767607200, "values": {"a": float("nan"), "b": "2.5", "c": 10**400, "d": True, "e": [1]}}
+    decoded = decode([{"time": "soon", "values": {"a": 1}}, good])
+    assert rows(decoded) == [(TEN, {"b": 2.5})]
+    assert "'soon' is no time" in decoded.fault
+
+
+@pytest.mark.parametrize(
+    ("payload", "said"),
+    [
+        (b"", "not JSON"),
+        (b"\xff\xfe\x00", "not JSON"),
+        (b"[" * 100_000, "recursion"),
+        (b" " * 2_000_000, "max_payload_kb"),
+        (b'{"values": 3}', "no object at `values`"),
+        (b'{"values": {"a": 1}}', "stamp = true"),
+        (b'{"time": 1e300, "values": {"a": 1}}', "out of range"),
+        (b'{"time": "0001-01-01T00:00+10:00", "values": {"a": 1}}', "out of range"),
+        (b'{"time": 1767607200, "values": {"a": Infinity}}', "not a finite number"),
+    ],
+    ids=range(9),
+)
+def test_junk_is_explained(payload, said):
+    decoded = decode(payload)
+    assert said in decoded.fault
+    assert not any(row.values for row in decoded.rows)
+
+
+def test_a_bare_number_is_stamped_only_where_allowed_and_never_when_retained():
+    assert decode(7, f"{OWN}/a").fault
+    assert rows(decode(7, f"{OWN}/a%2Fb", mqtt={"stamp": True})) == [(NOW, {"a/b": 7})]
+    assert "retained" in decode(7, f"{OWN}/a", retained=True, mqtt={"stamp": True}).fault
+
+
+CSIJSON = {
+    "head": {"environment": {"station_name": "B1"}, "fields": [{"name": "Strain"}, {"name": "Note"}]},
+    "data": [{"time": "2026-01-05T10:00:00", "no": 7, "vals": [12.5, "ok"]}],
+}
+GEOJSON = {
+    "Properties": {"loggerID": "CR6", "observationNames": ["Strain"], "observations": {"2026-01-05T12:00:00Z": [12.5]}}
+}
+TELEGRAF = {"name": "bridge", "tags": {"sensor": "s1"}, "fields": {"strain": 12.5}, "timestamp": 1767607200}
+TELEGRAF_SOURCE = {"records": "metrics", "time": "timestamp", "values": "fields", "device": "tags.sensor"}
+THINGSBOARD = {"ts": 1767607200000, "values": {"strain": 12.5}}
+LOGGERS = {
+    "chirpstack": (
+        {"values": "object", "device": "deviceInfo.deviceName"},
+        {"time": "2026-01-05T10:00:00+00:00", "deviceInfo": {"deviceName": "t1"}, "object": {"tilt": {"x": 12.5}}},
+        "t1/tilt.x",
+    ),
+    "things stack": (
+        {"time": "received_at", "values": "uplink_message.decoded_payload", "device": "end_device_ids.device_id"},
+        {
+            "end_device_ids": {"device_id": "t1"},
+            "received_at": "2026-01-05T10:00:00Z",
+            "uplink_message": {"decoded_payload": {"tilt": 12.5}},
+        },
+        "t1/tilt",
+    ),
+    "thingsboard": ({"time": "ts", "values": "values"}, [THINGSBOARD], "strain"),
+    "thingsboard gateway": ({"records": "*", "time": "ts", "values": "values"}, {"A": [THINGSBOARD]}, "A/strain"),
+    "telegraf": (TELEGRAF_SOURCE, TELEGRAF, "s1/strain"),
+    "telegraf batch": (TELEGRAF_SOURCE, {"metrics": [TELEGRAF]}, "s1/strain"),
+    "flat": ({"device_level": 2}, {"time": 1767607200, "strain": 12.5, "ok": True}, "x/strain"),
+    "csijson": ({"format": "csijson", "device": "head.environment.station_name"}, CSIJSON, "B1/Strain"),
+    "geojson with a false Z": (
+        {"format": "geojson", "device": "properties.loggerID", "timezone": "+02:00", "ignore_zone": True},
+        GEOJSON,
+        "CR6/Strain",
+    ),
+    "senml": (
+        {"format": "senml"},
+        [{"bn": "b1/", "bt": 1767607190, "bv": 10, "n": "note", "vs": "x"}, {"n": "strain", "t": 10, "v": 2.5}],
+        "b1/strain",
+    ),
+    "senml relative": ({"format": "senml", "stamp": True}, [{"n": "strain", "t": -3600, "v": 12.5}], "strain"),
+    "influx": (
+        {"format": "influx", "device": "tags.sensor"},
+        b'# note\nmy\\ bridge,sensor=s\\,1 note="a=1, \\"b\\"",micro\\ strain=12.5,ok=t 1767607200000000000\r\n',
+        "s,1/micro strain",
+    ),
+    "influx seconds": ({"format": "influx", "time_unit": "s"}, b"b strain=125e-1 1767607200", "strain"),
+}
+
+
+@pytest.mark.parametrize(("source", "payload", "name"), LOGGERS.values(), ids=LOGGERS)
+def test_loggers_own_formats(source, payload, name):
+    decoded = decode(payload, "in/x", sources=[{"topic": "in/+", **source}])
+    assert (rows(decoded), decoded.fault) == ([(TEN, {name: 12.5})], None)
+
+
+def test_fields_are_chosen_renamed_and_scaled():
+    fields = {"a": {"channel": "S1", "scale": 2, "offset": -1}, "b": "S2"}
+    source = {"topic": "in", "format": "influx", "fields": fields}
+    decoded = decode(b"m a=3i,b=4u,battery=12 1767607200000000000", "in", sources=[source])
+    assert rows(decoded) == [(TEN, {"S1": 5, "S2": 4})]
+    assert "none of its fields" in decode(b"m battery=12 1", "in", sources=[source]).fault
+
+
+def test_a_number_is_named_by_its_topic():
+    source = {"topic": "t/#", "format": "number", "stamp": True, "fields": {"t/deck": "T1"}}
+    assert rows(decode(b"21.5\n", "t/deck", sources=[source])) == [(NOW, {"T1": 21.5})]
+
+
+def test_local_stamps_take_the_zone_and_know_the_repeated_hour():
+    def stamp(text):
+        return decode({"time": text, "values": {"a": 1}}, zone="Europe/Berlin").rows[0].stamp
+
+    assert stamp("2026-01-05T11:00") == (TEN, TEN, "local")
+    assert stamp("2026-10-25T02:30").repeat - stamp("2026-10-25T02:30").time == 3600 * SECOND
+
+
+WORDS = st.sampled_from(
+    "time values value head fields name data vals properties observations observationNames bn bt bv n t v".split()  # noqa: SIM905
+)
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.just("2026-01-05T10:00Z")
+DOCUMENTS = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4))
+
+
+def mutated(document, replacement, choice):
+    """The document with one of its parts replaced."""
+    if not isinstance(document, dict | list) or not document or choice % 5 == 0:
+        return replacement
+    keys = list(document) if isinstance(document, dict) else range(len(document))
+    copy, key = document.copy(), keys[choice % len(keys)]
+    copy[key] = mutated(document[key], replacement, choice // 7)
+    return copy
+
+
+@given(DOCUMENTS, st.binary(max_size=20), st.integers(0, 10**6))
+def test_no_payload_raises_or_gives_a_value_that_is_not_finite(document, noise, choice):
+    cases = [({"format": name, "stamp": True}, payload) for name in READERS for payload in (document, noise)]
+    for source, payload, _ in LOGGERS.values():
+        spliced = (
+            isinstance(payload, bytes) and payload[: choice % len(payload)] + noise + payload[choice % len(payload) :]
+        )
+        cases.append((source, spliced or mutated(payload, document, choice)))
+    results = [decode(payload, "in/x", sources=[{"topic": "in/+", **source}]) for source, payload in cases]
+    results += [decode(mutated([{"time": 1, "values": {"a": 1}}], document, choice)), decode(document, f"{OWN}/a")]
+    for row in (row for decoded in results for row in decoded.rows):
+        assert type(row.stamp.time) is int
+        assert all(type(value) is float and abs(value) < float("inf") for value in row.values.values())
+
+
+@given(st.text() | st.text("%2Ff/+#"))
+def test_any_name_is_one_topic_level_and_comes_back(name):
+    assert unquote(level(name)) == name
+    assert not set(level(name)) & set("/+#\0")
+
+
+def test_names_are_escaped_only_where_needed():
+    assert level("应变 1 (RH%)") == "应变 1 (RH%)"
+
+
+@pytest.mark.parametrize(
+    ("toml", "said"),
+    [
+        ('[mqtt]\nbroker = "mqtt://me:hunter2@host"', "must not hold"),
+        ('[mqtt]\nbroker = "host:1883"', "mqtts://host:port"),
+        ('[mqtt]\nca_file = "ca.crt"', "does not use TLS"),
+        ('[[sources]]\ntopic = "a/#/b"', "no MQTT topic"),
+        ('[[sources]]\ntopic = "a"\nformat = "number"', "stamp = true"),
+        ('[webhook]\nurl = "ftp://host/hunter2"', "https://"),
+        ("[storage]\nmax_size = 1", "max_size_mb"),
+    ],
+)
+def test_bad_settings_give_the_fix_and_no_secret(tmp_path, toml, said):
+    (tmp_path / "site.toml").write_text(toml)
+    with pytest.raises(InputError, match=said) as refusal:
+        load_site(tmp_path / "site.toml")
+    assert "hunter2" not in str(refusal.value)

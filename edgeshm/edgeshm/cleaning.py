@@ -1,4 +1,4 @@
-"""ARIMA cleaning as a causal filter: spikes are repaired, short gaps filled, long gaps masked and lasting steps kept."""
+"""ARIMA cleaning as a causal filter: spikes repaired, short gaps filled, long gaps masked and lasting steps kept."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,7 +31,7 @@ class CleaningFit(Stored):
 
 
 class Cleaner:
-    """Each output depends on its own reading and the last MEMORY outputs, so a fresh cleaner soon agrees with an old one."""
+    """An output depends only on its reading and the last MEMORY outputs, so a new cleaner soon matches an old one."""
 
     def __init__(self, fit: CleaningFit) -> None:
         self._fit = fit

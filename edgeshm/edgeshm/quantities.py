@@ -12,9 +12,9 @@ Quantity = Literal["response", "temperature", "weather", "raw", "housekeeping", 
 # The spellings of one unit are joined by "|", in the form that `_folded` gives.
 _UNITS: dict[Quantity | None, str] = {
     "temperature": "°c|degc|c|celsius|degreec|degreesc|degreescelsius|oc|摄氏度 °f|degf|f|fahrenheit|degreesf k|kelvin",
-    "response": "με|ue|uε|μe|μm/m|um/m|microstrain|ustrain|μstrain|微应变 ε|strain mm|毫米 cm m|meters|metres|米 μm|um "
-    "in|inch|inches ft|feet mil|mils mm/m mrad μrad|urad rad arcsec arcmin kn|千牛 n mn kip|kips lbf t|ton|tonne kg mpa "
-    "ksi g mg gal m/s2 mm/s2 cm/s2",
+    "response": "με|ue|uε|μe|μm/m|um/m|microstrain|ustrain|μstrain|微应变 ε mm|毫米 cm μm|um "
+    "m|meters|metres|米 in|inch|inches ft|feet mil|mils mm/m mrad μrad|urad rad arcsec arcmin kn|千牛 n mn kip|kips lbf "
+    "t|ton|tonne kg mpa ksi g mg gal m/s2 mm/s2 cm/s2",
     "weather": "w/m2|wm-2|w/m^2 kw/m2 mj/m2 lux %rh|rh% m/s|meters/second km/h mph|miles/hour knots hpa|mbar inhg mmhg",
     "raw": "hz digits|digit|dg ω|ohm|ohms kω|kohm|kohms mv/v mv ma counts",
     "housekeeping": "rn dbm",
@@ -36,9 +36,10 @@ _WORDS: list[tuple[Quantity, str]] = [
         r"|^(rec|record|row|scan|sample|serial|sensor|device|node|logger|station) (no|nr|num|nbr|number|id)$"
         r"|\b(record|recnum|counter|batt?v?|v ?batt?|batt\w+|supply|rssi|snr|status|state|flags?|alarm|reset|usb|rstar"
         r"|quality|qc|checksum|uptime|firmware|coupler|host connected|end of file|stopped|p temp|ptemp)\b"
-        r"|\b(panel|logger|cpu|board) temp|\bsignal (strength|level)|序号|编号|记录号|电池|电量|供电|信号强度|状态",
+        r"|\b(panel|logger|cpu|board) temp|\bsignal (strength|level)"
+        r"|序号|编号|记录号|电池|电量|供电|信号强度|状态",
     ),
-    ("coordinate", r"^(gps )?(lat|lon|lng|long|depth|altitude|chainage)$|\b(latitude|longitude)\b|经度|纬度|桩号|埋深"),
+    ("coordinate", r"^(gps )?(lat|lon|lng|long|depth|altitude|chainage)$|\b(lat|long)itude\b|[经纬]度|桩号|埋深"),
     ("direction", r"\bwind ?dir|\bwindrichtung|^wd\b|风向"),
     ("rate", r"^(?!.*\bwind).*\b(vel|avgvel)\b|速率"),
     ("raw", r"\b(raw|digits?|freq|frequency|frequenz|resistance|measured?|modulus)\b|频率|模数|原始|电阻"),
@@ -68,7 +69,8 @@ _TIME_WORD = (
 )
 _BESIDE_TIME = r"\d+|and|of|utc|gmt|local|data|sample|reading|measurement|log|record|excel|serial|iso|ms|us|ns|s|sec|#"
 _TIME_NAME = re.compile(
-    rf"(({_BESIDE_TIME}) )*({_TIME_WORD})( ({_TIME_WORD}|{_BESIDE_TIME}))*|(time|zeit) \d+ .*|\w{{0,4}}(时间|日期|时刻|時間|日時)戳?"
+    rf"(({_BESIDE_TIME}) )*({_TIME_WORD})( ({_TIME_WORD}|{_BESIDE_TIME}))*"
+    r"|(time|zeit) \d+ .*|\w{0,4}(时间|日期|时刻|時間|日時)戳?"
 )
 
 
@@ -88,7 +90,7 @@ def unit_in(name: str) -> str:
     # A lone letter at the end is more often a position, as in "gauge_C", than a unit.
     trailing = re.findall(r"(?:[,_ /])\s*([^\s,_(]{2,12}|[%°℃℉])\s*(?:\(.*)?$", name)
     trailing += re.findall(r"(?:, |^[Tt](?:emp\w*|\d+)_)([CFV])\b", name)
-    doubtful = {"in", "min", "rn", "ma", "mn", "mg", "dg", "pa", "oc", "ms", "sec", "bar", "strain", "微应变"}
+    doubtful = {"in", "min", "rn", "ma", "mn", "mg", "dg", "pa", "oc", "ms", "sec", "bar", "微应变"}
     candidates = [unit for unit in bracketed[::-1] if unit not in ("N", "S")]
     candidates += [unit for unit in trailing if unit.lower() not in doubtful]
     return next((unit.strip() for unit in candidates if standard_unit(unit)), "")

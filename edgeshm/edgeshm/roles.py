@@ -61,7 +61,7 @@ def _gauge(channel: Channel) -> tuple[str, ...]:
 def chosen(
     channels: Sequence[Channel], targets: Sequence[str] | None, drivers: Sequence[str] | None
 ) -> tuple[Channel, ...]:
-    """Targets, then drivers. With no name or glob given each channel keeps its role; with any, only those named count."""
+    """Targets, then drivers. With no name or glob given, each channel keeps its role; else only those named count."""
     if targets or drivers:
         names = [channel.name for channel in channels]
         roles: dict[str, Role] = dict.fromkeys(_matching(targets or (), names, "--target"), "target")

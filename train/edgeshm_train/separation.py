@@ -32,7 +32,7 @@ def fit_separation(cleaned: Table, grid: Grid) -> SeparationFit:
         signal = _standardised(cleaned.values[span, column])
         if not signal.any():
             continue
-        # tau 0, the first mode held at zero frequency, the others started there, and a tolerance that settles the centres.
+        # tau 0, the first mode held at zero frequency, the others started there, and a tolerance that settles them.
         found = np.sort(VMD(signal, alpha, 0, MODES, True, 0, 1e-6 * length)[2][-1])
         if np.isnan(found).any():
             continue
@@ -62,7 +62,7 @@ def _standardised(readings: Floats) -> Floats:
 
 def _coherence(signal: Floats, drivers: Floats, centres: Floats, alpha: float) -> Floats:
     """For each mode, the highest squared coherence with any driver over that mode's band."""
-    # Differences whiten the spectra. Otherwise the daily peak, which leaks into every band, would make all modes coherent.
+    # Differences whiten the spectra. Otherwise the daily peak would leak into every band and make all coherent.
     taper = np.hanning(len(signal) - 1)
     own, others = np.fft.rfft(np.diff(signal) * taper), np.fft.rfft(np.diff(drivers) * taper)
     bands = mode_gains(centres, alpha, np.fft.rfftfreq(len(taper))).T ** 2

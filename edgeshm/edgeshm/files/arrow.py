@@ -31,6 +31,10 @@ def to_numpy(array: pa.Array, dtype: DTypeLike, null: float) -> NDArray[Any]:
     return np.where(present(array), values, null).astype(dtype, copy=False) if array.null_count else values
 
 
+def has_text(texts: pa.Array) -> Bools:
+    return np.diff(np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)) > 0
+
+
 def coded(texts: pa.Array) -> tuple[NDArray[np.int32], list[str]]:
     """The distinct texts, and which of them each row holds. A null counts as an empty text."""
     encoded = texts.dictionary_encode(null_encoding="encode")

@@ -8,20 +8,23 @@ import numpy as np
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.files import limits
-from edgeshm.files.arrow import coded
+from edgeshm.files.arrow import coded, has_text
 from edgeshm.files.clocks import Clock, find_clocks, stated_zone
 from edgeshm.files.header import Column, Header, Kind, find_header
 from edgeshm.files.notes import NoReadings, Notes
 from edgeshm.files.numerals import Notation, find_notation, numeral
 from edgeshm.files.series import Labels, is_label_name
 from edgeshm.files.sheet import Plan, Sheet, as_text
-from edgeshm.files.stamps import Stamps, read_stamps
+from edgeshm.files.stamps import UNREAD, Stamps
 from edgeshm.site.files import FileSettings
 
 
 @dataclass
 class Extract:
-    """The rows of one sheet in the file's order, as far as one time column times them. `zone` is the header's."""
+    """The rows of one sheet in the file's order, as far as one time column times them.
+
+    `zone` is the one that the header states. `unread` are the lines with a cell that could not be read.
+    """
 
     path: Path
     title: str
@@ -45,12 +48,12 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
     notes.add_lines(sheet.place, "skipped rows above the first one with a readable time", header.strays)
     numeric, labelled = _sorted_columns(header, clocks, settings, sheet.place, notes)
     counted = [column for clock in clocks for column in clock.numbers]
-    written = [column for clock in clocks for column in clock.texts]
+    stamped = [column for clock in clocks for column in clock.texts]
     plan = Plan(
         first=header.first,
         width=len(header.columns),
         numbers={column.index: column.unit for column in numeric + counted},
-        texts=tuple(column.index for column in labelled + written),
+        texts=tuple(column.index for column in labelled + stamped),
         notation=notation,
         blanks=header.blanks,
         header=header.cells,
@@ -62,31 +65,32 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
     vocabulary: dict[int, dict[str, int]] = {index: {} for index in codes}
     stamps: list[list[Stamps]] = [[] for _ in clocks]
     lines = bytearray()
-    unread: list[int] = []
+    unread: list[list[int]] = [[] for _ in clocks]
     for block in sheet.blocks(plan, notes):
         lines += block.lines.data
-        unread += block.unread
         limits.check_readings(len(lines) // 4 * len(numbers), sheet.place)
         for index, values in block.numbers.items():
             numbers[index] += values.data
         for index, known in vocabulary.items():
             rows, texts = coded(block.texts[index])
             codes[index] += np.array([known.setdefault(t.strip(), len(known)) for t in texts], np.int32)[rows].data
-        for clock, parts in zip(clocks, stamps, strict=True):
-            if clock.texts:
-                parts.append(read_stamps([block.texts[column.index] for column in clock.texts], clock.format))
+        for clock, parts, failed in zip(clocks, stamps, unread, strict=True):
+            failed += block.unread
+            if written := [block.texts[column.index] for column in clock.texts]:
+                parts.append(clock.read_texts(written))
+                failed += block.lines[(parts[-1].times == UNREAD) & has_text(written[0])].tolist()
 
     read = {index: np.frombuffer(values) for index, values in numbers.items()}
     labels = [Labels(c, np.frombuffer(codes[c.index], np.int32), list(vocabulary[c.index])) for c in labelled]
     extracts = []
     edges = [0, *(clock.columns[0].index for clock in clocks[1:]), plan.width]
-    for clock, parts, left, right in zip(clocks, stamps, edges, edges[1:], strict=False):
+    for clock, parts, failed, left, right in zip(clocks, stamps, unread, edges, edges[1:], strict=False):
         times = clock.stamps(Stamps.joined(parts) if parts else None, [read[c.index] for c in clock.numbers])
         owned = [(column, read[column.index]) for column in numeric if left <= column.index < right]
         owned = [(column, values) for column, values in owned if column.name or not np.isnan(values).all()]
         zone = stated_zone(clock, header)
         rows = np.frombuffer(lines, np.int32)
-        extracts.append(Extract(sheet.path, sheet.title, sheet.place, zone, times, rows, owned, labels, unread))
+        extracts.append(Extract(sheet.path, sheet.title, sheet.place, zone, times, rows, owned, labels, failed))
     if not any(found.numbers for found in extracts):
         raise NoReadings(f"{sheet.place} has times but no column of numbers. Export the readings with it.")
     return extracts

@@ -28,7 +28,7 @@ class Kind(Enum):
     TEXT = auto()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     """`name` is empty where the header gives none. `heading` is the group above it in a two-row header.
 
@@ -166,7 +166,9 @@ def _names_row(above: list[list[str]], kinds: list[list[Kind]], filled: set[int]
 
     rows = [row for row in range(len(above)) if any(above[row]) and Kind.STAMP not in kinds[row]]
     rows = [row for row in rows if len(above[row]) > max(filled) / 2 and not _is_processing(above[row])]
-    rows = [row for row in rows if row == rows[0] or not _is_units(above[row]) or spans(row) > 2 * spans(row - 1)]
+    # Short names such as "S" and "T" look like units, but units need a row of names above them.
+    topmost = next((row for row in rows if names_time(row) and spans(row) >= 0.5), min(rows, default=0))
+    rows = [row for row in rows if row == topmost or not _is_units(above[row]) or spans(row) > 2 * spans(row - 1)]
     # In a header of two rows, the one that names the time may name little else.
     timed = [row for row in rows if names_time(row) and max(spans(row), spans(min(row + 1, len(above) - 1))) >= 0.5]
     wide = [row for row in rows if spans(row) >= 0.5]

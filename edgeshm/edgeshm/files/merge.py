@@ -130,14 +130,17 @@ def _differ(one: Floats, other: Floats) -> Bools:
 
 
 def _report(piece: Piece, conflicts: Bools, notes: Notes) -> None:
-    if conflicts.mean() > 0.5 and len(conflicts) > 10 and len(np.unique(piece.times % DAY)) <= 2 < len(conflicts):
-        if len(np.unique(piece.times)) < len(conflicts) / 2:
-            raise InputError(
-                f"{piece.place}, line {piece.lines[conflicts][0]}: many rows share a date and have no time of day. "
-                "In site.toml, list both columns in `time` under [files], or name the sensor's column in `series`."
-            )
+    if conflicts.sum() > max(10, len(conflicts) / 2) and len(np.unique(piece.times % DAY)) <= 2 and _repeats(piece):
+        raise InputError(
+            f"{piece.place}, line {piece.lines[conflicts][0]}: many rows share a date and have no time of day. "
+            "In site.toml, list both columns in `time` under [files], or name the sensor's column in `series`."
+        )
     hint = " (`timezone` settles an hour repeated by daylight saving, and `series` under [files] a sensor's column)"
     notes.add_lines(piece.place, _CONFLICT + hint, piece.lines[conflicts])
+
+
+def _repeats(piece: Piece) -> bool:
+    return len(np.unique(piece.times)) < len(piece.times) / 2
 
 
 def _without_strays(times: Ints) -> slice:

@@ -16,8 +16,9 @@ from edgeshm.quantities import standard_unit
 Cell = str | float
 
 NO_READING = frozenset(
-    """- -- --- ---- — – / \\ * ** *** ? . x na n/a n.a. nan -nan +nan nat null none nil inf +inf -inf infinity -infinity
-    #n/a #nv #div/0! #value! #ref! #num! #name? #null! err error over overrange 无 空""".split()  # noqa: SIM905
+    """- -- --- ---- — – / \\ * ** *** ? . x na n/a n.a. nan -nan +nan nat null none nil inf +inf -inf
+    infinity -infinity #n/a #nv #div/0! #value! #ref! #num! #name? #null! err error over
+    overrange 无 空""".split()  # noqa: SIM905
 ) | {""}
 # Campbell's 6999 and 7999, catman's -1000000, and the rows of nines that others use.
 _NINES = (999, 999.9, 999.99, 999.999, 6999, 7999, 9999, 9999.9, 9999.99, 9999.999, 99999, 99999.9, 999999, 9999999)

@@ -14,16 +14,17 @@ _EXCEL_1970 = 25569
 def numeric_times(form: str | None, numbers: Sequence[Floats]) -> Floats:
     """Microseconds since 1970, or NaN."""
     first = np.where(np.abs(numbers[0]) < 1e19, numbers[0], np.nan)
-    usual = (
-        np.nanmedian(first[:: len(first) // 1000 + 1]) if not np.isnan(first[:: len(first) // 1000 + 1]).all() else 0
-    )
+    known = first[~np.isnan(first)]
+    usual = np.median(known[:: len(known) // 1000 + 1]) if len(known) else 0
+    if form in ("excel", "digits") and len(numbers) > 1:
+        return numeric_times(form, numbers[:1]) + time_of_day(numbers[1])
     if form == "epoch":
         return first * next(scale for scale in (1e6, 1e3, 1, 1e-3) if usual * scale < 1e17)
     if form == "excel":
         times = (first - _EXCEL_1970) * DAY
         # Five decimals of a day are up to 0.43 s off. Only readings faster than that keep their fractions.
-        quick = np.mean(np.abs(np.diff(times)) < 0.8 * SECOND) > 0.5 and np.mean(np.diff(times) == 0) < 0.4
-        unit = 1000 if len(times) > 1 and quick else SECOND
+        steps = np.abs(np.diff(times))
+        unit = 1000 if np.sum((steps > 0) & (steps < 0.8 * SECOND)) > len(steps) / 2 else SECOND
         return np.round(times / unit) * unit
     if form == "digits":
         digits = first * 10.0 ** (14 - len(f"{usual:.0f}"))
@@ -33,6 +34,8 @@ def numeric_times(form: str | None, numbers: Sequence[Floats]) -> Floats:
         year, day, hhmm = numbers[:3]
         seconds = numbers[3] if len(numbers) > 3 else 0
         return _calendar(year, np.ones(len(year)), day, 12) + _clock(hhmm // 100, hhmm % 100, seconds)
+    if len(numbers) == 4:
+        return _calendar(numbers[0], numbers[1], numbers[2], 1) + time_of_day(numbers[3])
     hour, minute, second = [*numbers[3:], 0.0, 0.0, 0.0][:3]
     return _calendar(numbers[0], numbers[1], numbers[2], 1) + _clock(hour, minute, second)
 

@@ -56,7 +56,7 @@ def numbered(column: Column, values: Floats) -> Labels | None:
 
 
 def find_series(times: Ints, labels: Sequence[Labels], numbers: Sequence[tuple[Column, Floats]]) -> list[Labels]:
-    """The columns that split the rows into series: those named as a sensor's, and any that tell repeated times apart."""
+    """The columns that split the rows into series: one named as a sensor's, and any that tell equal times apart."""
     candidates = [
         found
         for found in labels

@@ -17,23 +17,26 @@ from edgeshm.site.files import DateOrder
 
 UNREAD = np.iinfo(np.int64).min
 
+_SPACES = " \xa0\u202f"
 _MONTHS = "jan feb|fev|fév mar|mär|mrz apr|avr may|mai jun jul aug sep oct|okt nov dec|dez|déc"
 _MONTH = rf"(?:{_MONTHS.replace(' ', '|')})[a-z]*\.?"
 _DATE = "|".join(
     [
-        r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{4}年\d\d?月\d\d?日?",
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{4}年\d\d?月\d\d?",
         rf"\d\d?[-/. ]*{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?",
         r"(?:19|20)\d\d[01]\d[0-3]\d",
     ]
 )
 _CLOCK = (
     r"(?P<before>上午|下午)? ?(?P<hour>\d\d?)(?:[:.h时]?(?P<minute>\d\d)分?"
-    r"(?:[:.]?(?P<second>\d\d)秒?(?:[.,:](?P<fraction>\d{1,9}))?)?)? ?(?P<after>[ap]\.?m\.?)?"
+    rf"(?:[:.]?(?P<second>\d\d)秒?(?:[.,:](?P<fraction>\d{{1,9}}))?)?)?[{_SPACES}]?(?P<after>[ap]\.?m\.?)?"
     r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?(?: utc)?)?"
 )
 # Written in what Python's and Arrow's regular expressions have in common.
-_STAMP = rf"(?i)^\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})(?:[-t_, ]+{_CLOCK})?\s*$"
-_STAMP_HERE, _CLOCK_HERE = re.compile(_STAMP), re.compile(rf"(?i){_CLOCK}")
+_STAMP = (
+    rf"(?i)^\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})(?:[-t_,{_SPACES}日]+{_CLOCK}|日)?\s*$"
+)
+_STAMP_HERE, _CLOCK_HERE = re.compile(_STAMP, re.ASCII), re.compile(rf"(?i){_CLOCK}", re.ASCII)
 
 
 def is_stamp(text: str) -> bool:
@@ -96,8 +99,8 @@ def day_start(text: str, order: DateOrder) -> int:
 class Stamps:
     """A column of stamps whose date order may still be open.
 
-    Row i is `times[i]` after the midnight of `dates[codes[i]]`, where the empty date stands for 1970. It is in UTC where
-    `zoned[i]`, and on the logger's clock elsewhere. `zone` is that of the first stamp that has one.
+    Row i is `times[i]` after the midnight of `dates[codes[i]]`, where the empty date stands for 1970. It is in UTC
+    where `zoned[i]`, and on the logger's clock elsewhere. `zone` is that of the first stamp that has one.
     """
 
     times: Ints
@@ -148,9 +151,13 @@ def read_stamps(columns: Sequence[pa.Array], pattern: str | None) -> Stamps:
     return _read_any(texts)
 
 
+def read_times_of_day(texts: pa.Array) -> Stamps:
+    return _read_any(pc.binary_join_element_wise(text_array(["1970-01-01 "])[0], texts, text_array([""])[0]))
+
+
 def _read_any(texts: pa.Array) -> Stamps:
     """Each part takes few distinct values, so Python reads those and numpy spreads them over the rows."""
-    parts = pc.extract_regex(pc.replace_substring_regex(texts, r"[\x{a0}\x{202f}]", " "), _STAMP)
+    parts = pc.extract_regex(texts, _STAMP)
 
     def part(name: str) -> tuple[Ints, list[str]]:
         return coded(pc.struct_field(parts, name))

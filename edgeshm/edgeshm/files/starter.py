@@ -22,10 +22,10 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
         "# Settings for one site. Pass this file to any command with --config. Every key is optional.",
         f"# Written from {span_sentence(table)}",
         "",
-        f"name = {_value(site.name)}  # MQTT topics start with edgeshm/<name>/",
-        f"timezone = {_value(table.zone)}"
+        f"name = {toml_value(site.name)}  # MQTT topics start with edgeshm/<name>/",
+        f"timezone = {toml_value(table.zone)}"
         if site.timezone
-        else f"# timezone = {_value(table.zone or 'Asia/Shanghai')}  # the zone of times that are written without one",
+        else f"# timezone = {toml_value(table.zone or 'Asia/Shanghai')}  # the zone of times that are written without one",
         '# step = "10min"  # the forecast grid; it must divide a day',
         "",
         "[mqtt]",
@@ -34,7 +34,7 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
         "[files]  # needed only where a file leaves something open",
     ]
     given = site.files.model_dump(mode="json", exclude_defaults=True)
-    lines += [f"{key} = {_value(value)}" for key, value in given.items()]
+    lines += [f"{key} = {toml_value(value)}" for key, value in given.items()]
     lines += [f"# {key} = {example}  # {why}" for key, (example, why) in _FILE_KEYS.items() if key not in given]
     lines += [
         "",
@@ -43,10 +43,10 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
     ]
     for one in channels:
         channel = one.channel
-        lines += ["", f"[channels.{_value(channel.name)}]", f'role = "{channel.role}"  # {one.reason}']
+        lines += ["", f"[channels.{toml_value(channel.name)}]", f'role = "{channel.role}"  # {one.reason}']
         if channel.role == "ignored":
             continue
-        lines.append(f"unit = {_value(channel.unit)}" if channel.unit else '# unit = "mm"')
+        lines.append(f"unit = {toml_value(channel.unit)}" if channel.unit else '# unit = "mm"')
         lines += [f"# {trouble}" for trouble in one.troubles]
         if channel.role == "target" and one.low is not None and one.high is not None:
             margin = (one.high - one.low) / 2
@@ -56,6 +56,6 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
     return "\n".join(lines) + "\n"
 
 
-def _value(value: object) -> str:
+def toml_value(value: object) -> str:
     """JSON's strings, numbers and lists are also TOML's, but for one control character."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

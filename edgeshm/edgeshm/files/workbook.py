@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
@@ -48,7 +49,10 @@ def open_workbook(path: Path, settings: FileSettings) -> Iterator[WorkbookSheet]
                 hint = suggest("".join(settings.sheets[:1]), titles)
                 raise InputError(f"{path} has none of the `sheets` listed under [files] in site.toml.{hint}")
             titles = [title for title in titles if title in settings.sheets]
-        filled = {title: sheet for title in titles if (sheet := book.get_sheet_by_name(title)).height}
+        with warnings.catch_warnings():
+            # New releases warn of a default that the last release for Python 3.10 has no argument for.
+            warnings.filterwarnings("ignore", "The default load_merged_cells")
+            filled = {title: sheet for title in titles if (sheet := book.get_sheet_by_name(title)).height}
         tables = {title: sheet.to_python(skip_empty_area=False) for title, sheet in filled.items()}
     except (InputError, KeyboardInterrupt, MemoryError):
         raise

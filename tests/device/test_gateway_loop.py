@@ -92,7 +92,7 @@ def test_it_starts_before_the_broker_and_rides_out_a_restart(tmp_path, new_mosqu
         rig.until(lambda: rig.status["state"] == "online")
         rig.read(0, S1=150)
         rig.await_event("limit")
-        assert "Cannot reach" in rig.command("alarms")
+        assert "Cannot reach" in rig.command("alarms", "journal")
         broker.stop()
         (broker.folder / "mosquitto.db").unlink()  # it forgets the session and what it retained
         rig.retained.clear()

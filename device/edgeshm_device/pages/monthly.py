@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from edgeshm import pages
 from edgeshm.clock import HOUR, from_datetime, to_datetime
@@ -94,7 +93,7 @@ def _has_readings(store: Store, start: int, end: int) -> bool:
 
 
 def _default_month(store: Store, zone: str | None) -> Month:
-    times = [int(np.median(readings.times)) for readings in islice(store.newest_readings(), 5)]
+    times = [int(readings.times[-1]) for readings in islice(store.newest_readings(), 5)]
     if not times:
         raise InputError("The store has no readings yet.")
     current = Month.holding(to_datetime(sorted(times)[len(times) // 2], zone), zone)

@@ -48,8 +48,9 @@ class Ledger:
         self.arrivals = Arrivals(store)
         self.stored_readings = self.arrivals.counts.readings
         self.size = store.size()
-        self.revision = 0  # rises with each commit that has events
+        self.revision = 0  # rises with each commit that changes an alarm
         self.urgent = False  # something waits that should be committed at once
+        self._alarms_changed = False
         self._entries: list[Entry] = []
         self._run: list[Readings] = []
         self._events: list[Event] = []
@@ -139,7 +140,7 @@ class Ledger:
         store.append(self._entries, counts.age)
         for event in self._events:
             store.record(event.id, event.time, event.to_json(self.zone).decode(), self._routes(event))
-        if self._events or checkpoint:
+        if self._alarms_changed or checkpoint:
             store.set_fact("standing", [Standing.of(alarm) for alarm in self.monitor.standing()])
         place = self._checkpoint_place
         if checkpoint:
@@ -162,13 +163,13 @@ class Ledger:
                 describe(msgspec.structs.asdict(event)),
             )
         self.arrivals.committed()
-        self.revision += bool(self._events)
+        self.revision += self._alarms_changed
         if self.store.durable:
             self.stored_readings = self.arrivals.counts.readings
         if checkpoint:
             self._replay_s, self._replay_entries, self._checkpoint_place = 0.0, 0, place
         self._entries, self._events, self._unstored = [], [], 0
-        self.urgent = False
+        self.urgent = self._alarms_changed = False
         # Only what a snapshot covers can be pruned, so a store over its cap needs a new one now and then.
         self.size = self.store.size()
         over = self.size > 1.05 * self.site.storage.max_size_mb * MEGABYTE
@@ -222,7 +223,8 @@ class Ledger:
 
     def _take_events(self, events: list[Event]) -> None:
         self._events += [event for event in events if event.id not in self._journaled]
-        self.urgent |= bool(events)
+        if events:
+            self.urgent = self._alarms_changed = True
 
     def _end_run(self) -> None:
         if self._run:

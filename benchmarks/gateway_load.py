@@ -1,0 +1,273 @@
+"""The gateway behind a real Mosquitto on loopback, fed simulated readings. Linux only.
+
+    python benchmarks/gateway_load.py [rate] [latency] [forecasts] [year] [bytes] [--models FOLDER]
+
+`forecasts`, `year` and `bytes` train small models first, and keep them in --models if that is given.
+"""
+
+import argparse
+import getpass
+import json
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import paho.mqtt.client as paho
+
+from edgeshm.clock import DAY, MINUTE, SECOND, format_time
+from edgeshm.files.writing import write_table
+from edgeshm.simulation import simulate
+from edgeshm.site.gateway import MqttSettings
+from edgeshm.table import Table
+from edgeshm_device.mqtt.embedded import free_port
+from edgeshm_device.mqtt.link import Link, Message
+
+ROOT = "edgeshm/bench/"
+EDGESHM = [sys.executable, "-m", "edgeshm"]
+TRAINED_DAYS = 21
+
+
+class Bench(ExitStack):
+    """A broker, a gateway with a limit on every channel, and a client that feeds and watches them."""
+
+    def __init__(self, names: list[str], model: Path | None = None, settings: str = "") -> None:
+        super().__init__()
+        self.folder, self.port, self.model = Path(self.enter_context(tempfile.TemporaryDirectory())), free_port(), model
+        lines = "allow_anonymous true", "max_queued_messages 0", "set_tcp_nodelay true", f"user {getpass.getuser()}"
+        (self.folder / "mosquitto.conf").write_text("\n".join([f"listener {self.port} 127.0.0.1", *lines, ""]))
+        self.spawn([shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-c", self.folder / "mosquitto.conf"])
+        broker = f"mqtt://127.0.0.1:{self.port}"
+        limits = "".join(f'[channels."{name}"]\nlimits = [{{ above = 1e6, off_delay = "0s" }}]\n' for name in names)
+        (self.folder / "site.toml").write_text(f'name = "bench"\n[mqtt]\nbroker = "{broker}"\n{limits}{settings}')
+        leaves = "events", "status", "alarms/#", "forecast/#"
+        self.client = Link(MqttSettings(broker=broker), {ROOT + leaf: 1 for leaf in leaves})
+        self.heard: list[Message] = []
+        self.until(lambda: self.client.ready)
+
+    def spawn(self, command: list) -> subprocess.Popen:
+        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    def start(self) -> float:
+        """Seconds until the gateway says that it is online."""
+        began, self.heard = time.monotonic(), []
+        options = "--config", self.folder / "site.toml", "--state", self.folder / "state"
+        self.gateway = self.spawn([*EDGESHM, "run", *filter(None, [self.model]), *options])
+        self.await_message("status", b"online")
+        return time.monotonic() - began
+
+    def stop(self) -> None:
+        self.gateway.terminate()
+        self.gateway.wait()
+
+    def until(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + 300
+        while not condition():
+            assert time.monotonic() < deadline, "timed out"
+            self.heard += self.client.receive(0.002)
+
+    def await_message(self, leaf: str, *parts: bytes, count: int = 1) -> None:
+        """Among those heard from now on."""
+        seen = len(self.heard)
+        while count > 0:
+            self.until(lambda seen=seen: len(self.heard) > seen)
+            fresh, seen = self.heard[seen:], len(self.heard)
+            count -= sum(one.topic.startswith(ROOT + leaf) and all(p in one.payload for p in parts) for one in fresh)
+
+    def send(self, payloads: Iterable[bytes], leaf: str = "readings") -> None:
+        for payload in payloads:
+            self.until(lambda: self.client.room)
+            self.client.publish(Message(ROOT + leaf, payload))
+
+    def process_figure(self, file: str, name: str) -> int:
+        return int(Path(f"/proc/{self.gateway.pid}/{file}").read_text().split(f"\n{name}:")[1].split()[0])
+
+    def megabytes(self, name: str = "VmHWM") -> float:
+        return self.process_figure("status", name) * 1024 / 1e6
+
+    def stored_bytes(self) -> int:
+        """After `stop`."""
+        return (self.folder / "state" / "gateway.db").stat().st_size
+
+
+def payloads(table: Table, rows_each: int = 1) -> Iterator[bytes]:
+    """Values have three decimals, as a logger gives them."""
+    for first in range(0, len(table.times), rows_each):
+        block = table.rows(first, first + rows_each)
+        yield msgspec.json.encode(
+            [
+                {"time": format_time(moment, None), "values": dict(zip(table.names, row, strict=True))}
+                for moment, row in zip(block.times, block.values.round(3).tolist(), strict=True)
+            ]
+        )
+
+
+def each_second(table: Table, seconds: int) -> Table:
+    """The table's first row as the start of a stream of noisy readings."""
+    noise = np.random.default_rng(0).normal(size=(seconds, len(table.channels)))
+    return Table(table.times[0] + SECOND * np.arange(seconds), table.values[0] + noise, table.channels)
+
+
+def trained(models: Path, channels: int, days: int) -> tuple[Path, Table]:
+    """A model, and the `days` of readings that follow its training."""
+    table = simulate(days=TRAINED_DAYS + 365 if channels < 100 else TRAINED_DAYS + 2, targets=channels - 2)
+    cut, folder = TRAINED_DAYS * DAY // (10 * MINUTE), models / f"{channels}-channels"
+    if not (folder / "model.onnx").exists():
+        write_table(table.rows(stop=cut), models / "past.csv")
+        for words in (["train", models / "past.csv", "-o", folder, "--epochs", "1"], ["export", folder]):
+            subprocess.run([*EDGESHM, *words], check=True, capture_output=True)
+    return folder, table.rows(cut, cut + days * 144)
+
+
+def plain_logger(bench: Bench, messages: list[bytes]) -> float:
+    """Seconds for the usual script: paho, json and a row for each reading, committed before the acknowledgement."""
+    db = sqlite3.connect(bench.folder / "plain.db")
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+    db.execute("CREATE TABLE readings (time, channel, value, PRIMARY KEY (time, channel)) WITHOUT ROWID")
+    client, stored = paho.Client(paho.CallbackAPIVersion.VERSION2, "plain", clean_session=False), []
+
+    def store(_client: paho.Client, _data: None, message: paho.MQTTMessage) -> None:
+        rows = [(row["time"], *pair) for row in json.loads(message.payload) for pair in row["values"].items()]
+        with db:
+            db.executemany("INSERT OR IGNORE INTO readings VALUES (?, ?, ?)", rows)
+        stored.append(len(rows))
+
+    client.on_message, subscribed = store, []
+    client.on_subscribe = lambda *_: subscribed.append(True)
+    client.connect("127.0.0.1", bench.port)
+    client.subscribe(ROOT + "readings", 1)
+    while not subscribed:
+        client.loop(0.1)
+    client.disconnect()
+    bench.send(messages)
+    bench.until(lambda: not bench.client.in_flight)
+    began = time.monotonic()
+    client.connect("127.0.0.1", bench.port)
+    client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    while len(stored) < len(messages):
+        client.loop(0.1)
+    return time.monotonic() - began
+
+
+def rate(_models: Path) -> None:
+    """A backlog, from the gateway's first word to the alarm on its last reading."""
+    for channels, seconds, rows_each in ((500, 4000, 4), (1, 30_000, 1)):
+        table = each_second(simulate(days=1, targets=max(1, channels - 2), drivers=2 * (channels > 1)), seconds)
+        table.values[-1, 0] = 2e6
+        with Bench(table.names) as bench:
+            bench.start()
+            bench.stop()
+            plain_s = plain_logger(bench, list(payloads(table, rows_each)))
+            launched = time.monotonic()
+            bench.start()
+            bench.await_message("events", b'"limit"')
+            drained_s, peak = time.monotonic() - launched, bench.megabytes()
+            bench.stop()
+            drained_s -= bench.start()
+            print(
+                f"{channels * rows_each} readings a message: {table.values.size / drained_s:,.0f} readings/s stored and "
+                f"checked in {peak:.0f} MB; a plain paho and SQLite script stores {table.values.size / plain_s:,.0f}/s"
+            )
+
+
+def latency(models: Path) -> None:
+    """From publishing a reading to hearing its alarm, while 40 channels report 20 times a second."""
+    model, table = trained(models, 40, 1)
+    table = each_second(table, 800)
+    table.values[1::2, 0] = 2e6
+    with Bench(table.names, model) as bench:
+        online_s, waits = bench.start(), []
+        for number, payload in enumerate(payloads(table)):
+            began = time.monotonic()
+            bench.send([payload])
+            if number % 2:
+                bench.await_message("events", b'"limit"', b'"raised"')
+                waits.append(1000 * (time.monotonic() - began))
+            bench.until(lambda began=began: time.monotonic() > began + 0.05)
+        median, tail = np.percentile(waits, [50, 99])
+        print(
+            f"reading to alarm: median {median:.1f} ms, p99 {tail:.1f} ms of {len(waits)}; online in {online_s:.2f} s"
+        )
+
+
+def forecasts(models: Path) -> None:
+    model, table = trained(models, 500, 1)
+    with Bench(table.names, model) as bench:
+        online_s, waits = bench.start(), []
+        for moment, payload in zip(table.times[:20], payloads(table), strict=False):
+            began, bench.heard = time.monotonic(), []
+            bench.send([payload])
+            bench.await_message("forecast/", format_time(moment, None).encode(), count=len(table.columns("target")))
+            waits.append(time.monotonic() - began)
+        print(
+            f"closed step to the last forecast of 500 channels: median {np.median(waits):.2f} s, worst {max(waits):.2f} s "
+            f"of {len(waits)}; {bench.megabytes():.0f} MB; online in {online_s:.2f} s"
+        )
+
+
+def year(models: Path) -> None:
+    model, table = trained(models, 40, 364)
+    with Bench(table.names, model, "[storage]\nmax_size_mb = 5") as bench:
+        bench.start()
+        memory = []
+        for week in range(52):
+            rows = table.rows(week * 1008, (week + 1) * 1008)
+            bench.send(payloads(rows))
+            bench.await_message("forecast/", format_time(rows.times[-1], None).encode())
+            memory.append(bench.megabytes("VmRSS"))
+            bench.heard = []
+        bench.stop()
+        samples = ", ".join(f"{memory[week - 1]:.0f} MB in week {week}" for week in (4, 13, 26, 39, 52))
+        print(f"a year of 40 channels: {samples}; database {bench.stored_bytes() / 1e6:.1f} MB under a 5 MB cap")
+
+
+def bytes_a_day(models: Path) -> None:
+    """Each message is committed by itself, as it is when they come in real time. Ticks and status are not sped up."""
+    model, table = trained(models, 40, 1)
+    for label, rows, a_day in (("10 min", table, 144), ("1 s", each_second(table, 1800), 86400)):
+        with Bench(table.names, model, '[storage]\ncommit_every = "0s"') as bench:
+            bench.start()
+            bench.send(payloads(rows.rows(stop=1)))
+            bench.await_message("forecast/") if a_day == 144 else time.sleep(1)
+            bench.stop()
+            stored = bench.stored_bytes()
+            bench.start()
+            written = bench.process_figure("io", "write_bytes")
+            for payload in payloads(rows.rows(1)):
+                began = time.monotonic()
+                bench.send([payload])
+                bench.until(lambda began=began, a_day=a_day: time.monotonic() > began + (0.2 if a_day == 144 else 0.01))
+            written = bench.process_figure("io", "write_bytes") - written
+            bench.stop()
+            scale = a_day / (len(rows.times) - 1) / 1e6
+            sent = [len(one.topic) + len(one.payload) + 10 for one in bench.heard if "/forecast/" in one.topic]
+            status = [one for one in bench.heard if one.topic.endswith("/status")][-1]
+            statuses = 86400 / 8 if a_day > 144 else 86400 / 55 + 144
+            print(
+                f"40 channels every {label}, MB a day: {(bench.stored_bytes() - stored) * scale:.2f} kept, "
+                f"{written * scale:.0f} written, {np.mean(sent) * 38 * 144 / 1e6:.1f} of forecasts, "
+                f"{(len(status.topic) + len(status.payload) + 10) * statuses / 1e6:.2f} of status"
+            )
+
+
+PARTS = {"rate": rate, "latency": latency, "forecasts": forecasts, "year": year, "bytes": bytes_a_day}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    parser.add_argument("--models", type=Path)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in given.parts or PARTS:
+            PARTS[part](given.models or Path(scratch))

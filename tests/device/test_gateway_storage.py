@@ -1,0 +1,222 @@
+import os
+import random
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgeshm.clock import DAY, MINUTE
+from edgeshm.errors import InputError
+from edgeshm.files import read_files
+from edgeshm.monitor import Monitor
+from edgeshm.site import Site
+from edgeshm_device.payloads.decoder import Decoded, Row
+from edgeshm_device.payloads.stamps import Stamp
+from edgeshm_device.state.ledger import Ledger
+from edgeshm_device.state.store import DATABASE, FOREVER, Store
+from gateway_rig import LIMITS, START, at
+
+LIMITED = {name: {"limits": [{"level": 2, "above": 5, "on_delay": "1min"}, {"level": 3, "above": 8}]} for name in "ab"}
+
+
+def give(ledger, time, values):
+    ledger.arrivals.accept(Decoded([Row(Stamp(time, time, "local"), values)]), ledger.store)
+
+
+def fill(gateway):
+    """SQLite's own way to be full: it answers as it does for a disk with no space."""
+    gateway.ledger.store._db.execute("PRAGMA max_page_count = 1")
+
+
+def wide(step, value):
+    return {"time": at(step), "values": {"S1": value} | {f"c{n}": random.random() for n in range(400)}}
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(-3, 5),
+            st.sampled_from("ab"),
+            st.floats(0, 10),
+            st.sampled_from(["go on", "go on", "commit", "checkpoint", "crash", "crash before the acknowledgement"]),
+        ),
+        max_size=30,
+    )
+)
+def test_any_pattern_of_crashes_journals_the_events_of_an_unbroken_run(plan):
+    site = Site.model_validate({"channels": LIMITED})
+    times = START + np.cumsum([step[0] for step in plan], dtype=int) * MINUTE
+    messages = [(int(time), {name: value}) for time, (_, name, value, _) in zip(times, plan, strict=True)]
+    distinct, unbroken = {}, Monitor(site)
+    for time, values in messages:
+        distinct.setdefault((time, *values), *values.values())
+    want = [
+        e for (time, name), value in distinct.items() for e in unbroken.read([time], [unbroken.column(name)], [value])
+    ]
+
+    with tempfile.TemporaryDirectory() as folder:
+        ledger, unacknowledged = Ledger(Store(Path(folder)), site, None), []
+        for message, (*_, then) in zip(messages, plan, strict=True):
+            give(ledger, *message)
+            ledger.check_readings()
+            unacknowledged.append(message)
+            if then not in ("go on", "crash"):
+                ledger.commit(checkpoint=then == "checkpoint")
+            if then in ("commit", "checkpoint"):
+                unacknowledged = []
+            elif then != "go on":
+                ledger.store.close()
+                ledger = Ledger(Store(Path(folder)), site, None)
+                for again in unacknowledged:
+                    give(ledger, *again)
+        ledger.commit()
+        with closing(ledger.store) as store:
+            assert [event for _, event in store.journal()] == [event.to_json(None).decode() for event in want]
+            assert len(store.unsent("mqtt", 0, 1000)) == len(want)
+            stored = [value for block in store.readings_between(0, FOREVER) for value in block.values]
+            assert stored == list(distinct.values())
+            assert ledger.stored_readings == len(distinct)
+
+
+def test_events_committed_but_never_sent_go_out_after_a_crash(mosquitto_rig):
+    rig = mosquitto_rig.start()
+    give(rig.gateway.ledger, START, {"S1": 150.0})
+    rig.gateway.ledger.commit()
+    rig.crash()
+    assert not rig.events("limit")
+    rig.start().await_event("limit")
+
+
+def test_the_journal_cannot_be_changed(tmp_path):
+    with closing(Store(tmp_path)) as store:
+        store.record("id", 0, "{}", [])
+        store.commit()
+    for change in ("DELETE FROM journal", "UPDATE journal SET time = 1"):
+        with closing(sqlite3.connect(tmp_path / DATABASE)) as db, pytest.raises(sqlite3.Error, match="append-only"):
+            db.execute(change)
+
+
+def test_state_from_a_newer_version_is_refused_untouched(rig):
+    rig.start().stop()
+    with closing(sqlite3.connect(rig.state / DATABASE)) as db:
+        db.execute("PRAGMA user_version = 99")
+    before = (rig.state / DATABASE).read_bytes()
+    with pytest.raises(InputError, match="newer edgeshm"):
+        rig.start()
+    assert (rig.state / DATABASE).read_bytes() == before
+
+
+def test_the_size_cap_drops_the_oldest_readings_after_a_warning(rig):
+    rig.configure(LIMITS + "[storage]\nmax_size_mb = 1")
+    rig.start()
+    for first in range(0, 600, 10):
+        rig.send([wide(step, 150 if step == 0 else 1) for step in range(first, first + 10)])
+        rig.await_stored(401 * (first + 10))
+    assert "max_size_mb" in rig.await_event("system", channel="storage")["message"]
+    rig.stop()
+    times = sorted({time for time, _, _ in rig.stored()})
+    assert times == [START + step * 10 * MINUTE for step in range(600 - len(times), 600)]
+    assert 100 < len(times) < 400
+    assert (rig.state / DATABASE).stat().st_size < 1_300_000
+    assert "S1 read 150" in rig.command("alarms", "journal")
+
+
+def test_readings_age_by_running_time_and_not_by_their_stamps(tmp_path):
+    ledger = Ledger(Store(tmp_path), Site.model_validate({"storage": {"keep": "2d"}}), None)
+    for day, time in enumerate([START, START + 9000 * DAY, 0, START + DAY]):
+        give(ledger, time, {"a": float(day)})
+        ledger.commit()
+        ledger.tick(DAY)
+    ledger.commit(checkpoint=True)
+    with closing(ledger.store) as store:
+        assert [value for block in store.readings_between(-1, FOREVER) for value in block.values] == [2, 3]
+
+
+def test_a_full_disk_acknowledges_nothing_yet_alarms_get_out_and_nothing_is_lost(mosquitto_rig):
+    rig = mosquitto_rig
+    rig.configure(mqtt='protocol = "3.1.1"')  # a window of 20, which soon stalls the session
+    rig.start().read(0, S1=1)
+    rig.await_stored(1)
+    assert (rig.state / "reserve").stat().st_size == 16_000_000
+    fill(rig.gateway)
+    rig.send([wide(step, 1) for step in range(1, 20)])
+    assert rig.await_event("system", channel="disk")["level"] == 3
+    assert not (rig.state / "reserve").exists()
+    rig.until(lambda: rig.gateway._lookout.ready)
+    for step in range(20, 60):
+        rig.read(step, S1=150 if step == 59 else 1)
+    rig.await_event("limit")
+    rig.until(lambda: rig.status["storing"] is False)
+    assert (rig.status["readings"], len(rig.stored())) == (1, 1)
+
+    rig.skip(11)
+    rig.await_event("system", "cleared", "disk")
+    rig.await_stored(1 + 19 * 401 + 40)
+    journal = rig.command("alarms", "journal")
+    assert (journal.count("limit alarm on S1 raised"), journal.count("system alarm on disk raised")) == (1, 1)
+    assert "S1: level 3 limit" in rig.command("alarms")
+
+
+def test_a_process_that_cannot_write_a_byte_still_alarms_and_loses_nothing(mosquitto_rig):
+    resource = pytest.importorskip("resource")
+    rig = mosquitto_rig.start()
+    rig.stop()
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        rig.spawn(stderr=nowhere, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)))
+    rig.read(0, S1=150)
+    rig.await_event("system", channel="disk")
+    rig.await_event("limit")
+    rig.crash()
+    assert rig.stored() == []
+    rig.start().await_stored(1)
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_a_damaged_database_is_set_aside_and_the_gateway_goes_on(mosquitto_rig, running):
+    rig = mosquitto_rig.start()
+    rig.read(0, S1=1)
+    rig.await_stored(1)
+    rig.stop()
+    if running:
+        rig.start().gateway.ledger.store._db.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory;")
+    size = (rig.state / DATABASE).stat().st_size
+    with (rig.state / DATABASE).open("r+b") as file:
+        file.seek(1024)
+        file.write(b"\xa5" * (size - 1024))
+    if not running:
+        rig.start()
+    rig.read(1, S1=150)
+    rig.await_event("limit")
+    (kept,) = rig.state.glob("damaged-*.db")
+    assert kept.name in rig.await_event("system", channel="database")["message"]
+    assert rig.stored() == [(START + 10 * MINUTE, "S1", 150)]
+    rig.command("alarms", "acknowledge", "database")
+    rig.await_event("system", "cleared", "database")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_stored_readings_come_out_as_a_file_that_train_reads(rig, tmp_path, suffix, zone):
+    rig.configure(top=f'timezone = "{zone}"' if zone else "")
+    rig.start()
+    for step in [*range(5, 30), *range(5)]:
+        rig.read(step, **{"S1": step / 7, "=应变 2": -step})
+    rig.await_stored(60)
+    rig.command("extract", "-o", tmp_path / f"out{suffix}", "--until", at(19))
+    table = read_files([tmp_path / f"out{suffix}"], rig.site)
+    assert (table.names, table.channels[0].unit, table.zone) == (["S1", "=应变 2"], "mm", zone)
+    assert table.times.tolist() == sorted({time for time, _, _ in rig.stored()})[:20]
+    assert table.values.tolist() == [[step / 7, -step] for step in range(20)]
+
+
+def test_the_journal_comes_out_with_users_text_made_safe(rig, tmp_path):
+    rig.start().read(0, S1=150)
+    rig.await_event("limit")
+    rig.command("alarms", "acknowledge", "S1", "--who", "=1+1")
+    rig.command("extract", "--journal", tmp_path / "journal.csv")
+    assert ",'=1+1," in (tmp_path / "journal.csv").read_text()

@@ -5,12 +5,15 @@ from datetime import timedelta
 
 import numpy as np
 
-from edgeshm.arrays import Ints, Stored
-from edgeshm.clock import DAY, MINUTE, SECOND, format_duration, from_datetime, to_datetime
+from edgeshm.arrays import Floats, Ints, Stored
+from edgeshm.clock import DAY, MINUTE, SECOND, format_duration, format_time, from_datetime, to_datetime
 from edgeshm.errors import InputError
 from edgeshm.table import Table
 
 _WHOLE_MINUTE_STEPS = np.array([minutes * MINUTE for minutes in range(1, 1441) if 1440 % minutes == 0])
+_GAPS_SAMPLED = 50_000
+# Twice the largest site: 500 channels for two years, in steps of 5 minutes.
+_MOST_CELLS = 210_000_000
 
 
 class Grid(Stored):
@@ -41,8 +44,13 @@ class Grid(Stored):
 
 def intervals(table: Table) -> Ints:
     """Each channel's usual time between readings; 0 where it has fewer than two."""
-    gaps = (np.diff(table.times[~np.isnan(column)]) for column in table.values.T)
-    return np.array([np.median(gap) if len(gap) else 0 for gap in gaps], np.int64)
+    usual = []
+    for column in table.values.T:
+        seen = ~np.isnan(column)
+        times = table.times if seen.all() else table.times[seen]
+        at = np.arange(0, len(times) - 1, 1 + len(times) // _GAPS_SAMPLED)
+        usual.append(np.median(times[at + 1] - times[at]) if len(at) else 0)
+    return np.array(usual, np.int64)
 
 
 def choose_grid(table: Table, step: int | None = None) -> Grid:
@@ -67,10 +75,26 @@ def to_grid(table: Table, grid: Grid) -> Table:
     everywhere = np.arange(len(table.channels))
     first = int(grid.numbers(table.times[:1], everywhere).min())
     count = int(grid.numbers(table.times[-1:], everywhere).max()) - first + 1
-    values = np.full((count, len(everywhere)), np.nan)
-    for column, readings in enumerate(table.values.T):
-        seen = ~np.isnan(readings)
-        rows = grid.numbers(table.times[seen], column) - first
-        with np.errstate(invalid="ignore"):
-            values[:, column] = np.bincount(rows, readings[seen], count) / np.bincount(rows, minlength=count)
-    return replace(table, times=grid.times(first, count), values=values)
+    if count * len(everywhere) > _MOST_CELLS:
+        span = " to ".join(format_time(time, table.zone) for time in table.times[[0, -1]])
+        raise InputError(
+            f"Readings from {span} make {count:,} steps of {format_duration(grid.step)}, too many for "
+            f"{len(everywhere)} channels. Check the files' dates, or set a longer `step` in site.toml."
+        )
+    times, values = grid.times(first, count), np.full((count, len(everywhere)), np.nan)
+    for slack in set(grid.slack):
+        stops = np.searchsorted(table.times, times + slack, side="right")
+        sizes = np.diff(stops, prepend=0)
+        rows = np.flatnonzero(sizes)
+        starts = (stops - sizes)[rows]
+        for column in np.flatnonzero(np.array(grid.slack) == slack):
+            readings, counts = table.values[:, column], sizes[rows]
+            if (missing := np.isnan(readings)).any():
+                readings, counts = np.where(missing, 0, readings), counts - np.add.reduceat(missing, starts, dtype=int)
+            values[rows, column] = means(np.add.reduceat(readings, starts), counts)
+    return replace(table, times=times, values=values)
+
+
+def means(sums: Floats, counts: Floats | Ints) -> Floats:
+    """NaN for a step with no readings."""
+    return sums / np.where(counts > 0, counts, np.nan)

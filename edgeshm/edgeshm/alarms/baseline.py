@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from edgeshm.alarms.hours import Cadence, median
+from edgeshm.alarms.hours import Cadence
 from edgeshm.arrays import Floats, Ints
+from edgeshm.forecasting.windows import median
 
 # Means over these spans, added with free weights, follow any smooth thermal lag and need only a finite memory.
 LAG_HOURS = (1, 2, 4, 8, 16, 32, 64, 128)

@@ -1,6 +1,11 @@
 """What a model folder records about its detectors. Targets are measured in swings, their usual daily movement."""
 
-from edgeshm.arrays import Stored, StoredFloats
+import numpy as np
+
+from edgeshm.arrays import Floats, Stored, StoredFloats
+
+_MULTIPLES = np.geomspace(1, 100, 200)
+_MOST_BUDGETS = 1.75
 
 
 class HealthFit(Stored):
@@ -22,15 +27,21 @@ class Tail(Stored):
     rate: float
     shape: float
 
-    def multiplier(self, budget: float) -> float:
-        """The multiple of the spread that is passed `budget` times a channel-year."""
-        return self.start * (self.rate / budget) ** self.shape
+    def thresholds(self, spread: Floats, floor: float, budget: float) -> Floats:
+        """The least multiple of each channel's spread that keeps them, on average, to `budget` alarms a year. None
+        is lower than `floor`, which leaves more of the budget to the channels that need it, up to a point."""
+        candidates = np.maximum(floor, _MULTIPLES[:, None] * spread)
+        rates = self.rate * (candidates / (self.start * spread)) ** (-1 / self.shape)
+        too_loud = (rates.mean(axis=1) > budget) | (rates.max(axis=1) > _MOST_BUDGETS * budget)
+        return candidates[min(too_loud.sum(), len(rates) - 1)]
 
 
 class TestFit(Stored):
-    """`spread` is (2, targets) and `tails` has two entries: first beside the neighbours, then by the drivers alone."""
+    """`spread` is (2, targets) and `tails` has two entries: first beside the neighbours, then by the drivers alone.
+    `usual` is the upper quartile of each target's difference from its neighbours."""
 
     spread: StoredFloats
+    usual: StoredFloats
     tails: tuple[Tail, Tail]
 
 

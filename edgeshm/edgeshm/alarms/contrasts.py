@@ -12,6 +12,7 @@ import numpy as np
 from edgeshm.alarms.calibration import BaselineFit, TestFit
 from edgeshm.alarms.hours import Cadence, trailing_median
 from edgeshm.arrays import Floats, Ints
+from edgeshm.forecasting.windows import median
 from edgeshm.site.alarms import AlarmSettings
 
 
@@ -43,18 +44,20 @@ class Test:
 
 _SHARP = (Contrast(0, 18, 18), Contrast(12, 6, 6), Contrast(15, 3, 3), Contrast(17, 1, 1), Contrast(0, 6, 12, 1.5))
 _LARGE = (Contrast(0, 6, 24), Contrast(3, 3, 6), Contrast(0, 2, 24, 1.5))
-STEP = Test("step", "shift", 18, 19, _SHARP, (0.25, 0.5), (0.3, 0.08), (0.03, 0.06))
-LARGE_STEP = Test("large step", "shift", 6, 13, _LARGE, (1.5, 2), (0.03, 0.02), (0.1, 0.2))
-WEEK = Test(
-    "week", "drift", 48, 144, (Contrast(0, 24, 96), Contrast(0, 48, 96, 1.25)), (0.5, 1), (0.45, 0.04), (0.1, 0.2)
-)
+_WEEK = (Contrast(0, 24, 96), Contrast(0, 48, 96, 1.25))
+STEP = Test("step", "shift", 18, 19, _SHARP, floor=(0.25, 0.5), share=(0.42, 0.04), weather=(0.02, 0.05))
+LARGE_STEP = Test("large step", "shift", 6, 13, _LARGE, floor=(1.5, 2), share=(0.02, 0.02), weather=(0.1, 0.2))
+WEEK = Test("week", "drift", 48, 144, _WEEK, floor=(0.55, 1), share=(0.44, 0.02), weather=(0.05, 0.2))
 # Its earlier level is the fixed one at the end of training.
-BASELINE = Test("baseline", "drift", 72, 72, (Contrast(0, 72, 0),), (1, 1.5), (0.05, 0.03), (0.2, 0.3))
+BASELINE = Test("baseline", "drift", 72, 72, (Contrast(0, 72, 0),), (1, 1.5), share=(0.02, 0.02), weather=(0.2, 0.3))
 TESTS = (LARGE_STEP, STEP, WEEK, BASELINE)
 
 # A target is blamed beside its neighbours only if at least this much of the difference is its own movement.
 _OWN_SHARE = 0.4
 _LEVEL_3_RARITY = 10
+# The fewest targets whose median tells of the weather and not of one damaged channel.
+_CROWD = 5
+_MOST_UNREST = 3
 
 
 class Windows:
@@ -118,7 +121,7 @@ class Neighbours:
 
 
 def agreed(changes: Floats) -> Floats:
-    """The smallest along the first axis if all agree in sign, else 0. The first must be there, and all but one other."""
+    """The smallest along the first axis if all agree in sign, else 0. One may be missing, but not the first."""
     smallest = np.maximum(np.fmin.reduce(changes), 0) + np.minimum(np.fmax.reduce(changes), 0)
     missing = np.isnan(changes)
     return np.where(missing[0] | (missing.sum(axis=0) > 1), np.nan, smallest) if missing.any() else smallest
@@ -136,6 +139,14 @@ def statistics(test: Test, changes: Floats, said: Floats, explained: Floats) -> 
     return np.sqrt(np.maximum(both**2 - allowance**2, 0))
 
 
+def unrest(differences: Floats, usual: Floats) -> Floats:
+    """(2, rows, 1): how far to widen each view. In a storm, most targets differ from their neighbours at once."""
+    ratios = np.abs(differences) / usual
+    crowd = np.where((ratios >= 0).sum(axis=-1) >= _CROWD, median(ratios), 0)
+    widening = np.sqrt(0.5 + 1.2 * crowd**2).clip(1, _MOST_UNREST)
+    return np.array([widening, np.ones_like(widening)])[..., None]
+
+
 def thresholds(test: Test, fit: TestFit, settings: AlarmSettings) -> Floats:
     """(3 levels, 2 views, targets). Level 1 has a budget for each channel. The others share one for the whole site,
     so their thresholds rise with the number of channels."""
@@ -143,7 +154,7 @@ def thresholds(test: Test, fit: TestFit, settings: AlarmSettings) -> Floats:
     incidents = settings.incidents_per_site_year / fit.spread.shape[1]
     views = []
     for spread, tail, floor, share in zip(fit.spread, fit.tails, test.floor, test.share, strict=True):
-        first = np.maximum(floor, spread * max(tail.multiplier(share * advisories), 1))
+        first = tail.thresholds(spread, floor, share * advisories)
         second = max((advisories / incidents) ** tail.shape, 2)
         views.append(first * np.array([[1], [second], [second * max(_LEVEL_3_RARITY**tail.shape, 2)]]))
     return np.stack(views, axis=1)

@@ -9,14 +9,15 @@ from edgeshm.alarms.baseline import departures
 from edgeshm.alarms.calibration import DetectorFit
 from edgeshm.alarms.events import Finding, Kind, Placed
 from edgeshm.alarms.health import FAULTS, Health, Symptoms
-from edgeshm.alarms.hours import Cadence, Pending, complete_hours, median
+from edgeshm.alarms.hours import Cadence, Pending, complete_hours
 from edgeshm.alarms.readings import Steps
 from edgeshm.alarms.sentences import Sentences
-from edgeshm.alarms.structure import MOST_WIDENING, Change, Memory, Structure
+from edgeshm.alarms.structure import Change, Memory, Structure
 from edgeshm.alarms.verdicts import Held, Verdicts
 from edgeshm.arrays import Bools, Floats
 from edgeshm.clock import DAY
 from edgeshm.errors import InputError, suggest
+from edgeshm.forecasting.windows import median
 from edgeshm.grid import Grid
 from edgeshm.site.alarms import AlarmSettings
 from edgeshm.table import Channel
@@ -25,7 +26,10 @@ from edgeshm.table import Channel
 _LEFT = 1 / 3
 # For this long after a shift, more movement the same way is part of it.
 _SETTLING = 2 * DAY
-_BACK_INSIDE = 3 * DAY
+_BACK_INSIDE = 7 * DAY
+_MOST_WIDENING = 1.5
+# A failed driver must not bring alarms on the targets, so the baselines that stand in get a margin.
+_WITHOUT_A_DRIVER = 1.3
 _KINDS: tuple[Kind, Kind] = ("shift", "drift")
 
 
@@ -72,7 +76,7 @@ class Detectors:
     def take(self, steps: Steps) -> Iterator[Placed]:
         for hour, rows, place in complete_hours(self._pending, steps):
             last = self._structure.memory.hour
-            means, bad_for = self._health.take(rows, 0 if last is None else hour - last - 1)
+            means, bad_for = self._health.take(rows, 1 if last is None else hour - last)
             for name in self.verdicts.disagreeing:
                 bad_for[self._columns[name]] = max(1, bad_for[self._columns[name]])
             self._structure.remember(hour, means, bad_for)
@@ -103,7 +107,9 @@ class Detectors:
         yield from self._sensor_faults(time)
         beyond = self._structure.beyond_training()
         yield from self._conditions(time, beyond)
-        widening = min(1 + max(float(beyond.max(initial=0)), 0), MOST_WIDENING)
+        widening = min(1 + float(beyond.max(initial=0)), _MOST_WIDENING)
+        if self._structure.memory.using:
+            widening *= _WITHOUT_A_DRIVER
         if self._structure.slow_tests_due() and (self.verdicts.shift or self.verdicts.drift):
             yield from self._returns(time)
         if self.verdicts.disagreeing:
@@ -118,14 +124,14 @@ class Detectors:
                 self._hold(time, changes)
 
     def _sensor_faults(self, time: int) -> Iterator[Finding]:
-        symptoms = self._health.state
-        if (symptoms.faults == self._told).all():
+        symptoms, faults = self._health.state, self._health.alarming()
+        if (faults == self._told).all():
             return
         # New faults come before ended ones, so that one fault turning into another is one alarm.
         for begun in (True, False):
-            for fault, column in np.argwhere((symptoms.faults != self._told) & (symptoms.faults == begun)).tolist():
+            for fault, column in np.argwhere((faults != self._told) & (faults == begun)).tolist():
                 yield self._say.fault(time, column, FAULTS[fault], symptoms if begun else None)
-        self._told = symptoms.faults.copy()
+        self._told = faults
         self.verdicts.faults = {
             self._names[column]: [fault for fault, on in zip(FAULTS, self._told[:, column], strict=True) if on]
             for column in np.flatnonzero(self._told.any(axis=0))
@@ -159,7 +165,7 @@ class Detectors:
             news = abs(change.size) > 2 * abs(shift.size)  # anything less is the way back
         else:
             news = not (shift and settling) or change.level > shift.level
-        return news and not self._health.doubtful()[self._structure.targets[change.target]]
+        return news and not self._health.doubtful(change.windows.after)[self._structure.targets[change.target]]
 
     def _hold(self, time: int, changes: list[Change]) -> None:
         structure, windows = self._structure, changes[0].windows

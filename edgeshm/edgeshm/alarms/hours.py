@@ -9,6 +9,7 @@ import numpy as np
 from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats, Ints
 from edgeshm.clock import HOUR
+from edgeshm.forecasting.windows import median
 from edgeshm.grid import Grid
 
 # As far back as any detector looks: ten days of residuals, and the thermal lag before them.
@@ -67,26 +68,14 @@ def _hand_over(pending: Pending, place: int) -> tuple[int, Floats, int]:
     return done
 
 
-def mean(values: Floats, axis: int = 0) -> Floats:
-    """Of the values that are there; NaN, with no warning, where there are none."""
-    seen = ~np.isnan(values)
-    count = seen.sum(axis)
-    return np.where(seen, values, 0).sum(axis) / np.where(count, count, np.nan)
-
-
-def median(values: Floats, least: int = 1) -> Floats:
-    """Along the last axis, or NaN where fewer than `least` values are there. Several times faster than nanmedian."""
-    size = values.shape[-1]
-    ordered = np.sort(values, axis=-1).reshape(-1, size)
-    if not np.isnan(ordered[:, -1]).any():
-        return ((ordered[:, (size - 1) // 2] + ordered[:, size // 2]) / 2).reshape(values.shape[:-1])
-    count, rows = size - np.isnan(ordered).sum(axis=1), np.arange(len(ordered))
-    middle = (ordered[rows, (count - 1) // 2] + ordered[rows, count // 2]) / 2
-    return np.where(count >= least, middle, np.nan).reshape(values.shape[:-1])
-
-
 def trailing_median(series: Floats, ends: Ints, length: int) -> Floats:
     """For each of `ends`, the median of the `length` rows up to it, if at least a third of them are there."""
     if length == 1:
         return series[ends]
-    return median(series[ends[:, None] - np.arange(length)].transpose(0, 2, 1), -(-length // 3))
+    ordered = np.sort(series[ends[:, None] - np.arange(length)].transpose(0, 2, 1))
+    middle = (ordered[..., (length - 1) // 2] + ordered[..., length // 2]) / 2
+    # Gaps sort last.
+    if (gappy := np.isnan(ordered[..., -1])).any():
+        partial = ordered[gappy]
+        middle[gappy] = np.where(np.isnan(partial[:, (length - 1) // 3]), np.nan, median(partial))
+    return middle

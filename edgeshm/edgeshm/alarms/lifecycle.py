@@ -29,9 +29,14 @@ class LifeCycle:
     def take(self, finding: Finding) -> list[Event]:
         alarm = self.state.alarms.get(_key(finding))
         if finding.level == 0:
-            ended = alarm and alarm.causes.pop(finding.rule, None) and not alarm.active
-            return [self._record(alarm, finding, "cleared")] if alarm and ended and alarm.event.active else []
-        if alarm and finding.kind == "system" and alarm.active and alarm.level >= finding.level:
+            cause = alarm.causes.pop(finding.rule, None) if alarm else None
+            if not (alarm and cause) or alarm.active or not alarm.event.active:
+                return []
+            if not finding.message:
+                finding = msgspec.structs.replace(finding, message=f"This has ended: {cause.message}")
+            return [self._record(alarm, finding, "cleared")]
+        said = alarm.causes.get(finding.rule) if alarm else None
+        if said and (said.level, said.message) == (finding.level, finding.message):
             return []
         if alarm is None:
             blank = Event("", finding.time, self._site, finding.channel, finding.kind, 0, "raised", None, None, "")

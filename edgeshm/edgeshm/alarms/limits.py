@@ -2,6 +2,7 @@
 
 from bisect import bisect_right, insort
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from math import inf
 
 import msgspec
@@ -151,7 +152,7 @@ class Watch:
         insort(excursions, (start, end))
         if len(excursions) > _EXCURSIONS_KEPT:
             # Joining the closest bounds the memory, and a repeated reading is still never reported twice.
-            gaps = [after[0] - before[1] for before, after in zip(excursions, excursions[1:], strict=False)]
+            gaps = [after[0] - before[1] for before, after in pairwise(excursions)]
             for at in sorted(np.argsort(gaps, kind="stable")[: _EXCURSIONS_KEPT // 4], reverse=True):
                 excursions[at : at + 2] = [(excursions[at][0], max(excursions[at][1], excursions[at + 1][1]))]
 

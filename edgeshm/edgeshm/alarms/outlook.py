@@ -89,7 +89,7 @@ class Outlook:
         if not near.any() and not self._warned:
             return
         forecast = self.forecast()
-        yield Finding(time, FAULT_SUBJECT, "system", "", 2 if self.fault else 0, self.fault or "Forecasts work again.")
+        yield Finding(time, FAULT_SUBJECT, "system", "", 2 if self.fault else 0, self.fault or "")
         if forecast is None:
             return
         targets = {channel.name: index for index, channel in enumerate(forecast.channels)}

@@ -8,12 +8,13 @@ import numpy as np
 from edgeshm.alarms.calibration import DetectorFit
 from edgeshm.alarms.contrasts import BASELINE
 from edgeshm.alarms.events import Finding, Kind, amount
-from edgeshm.alarms.health import SPIKES, Symptoms
-from edgeshm.alarms.hours import Cadence, mean, median
+from edgeshm.alarms.health import Symptoms
+from edgeshm.alarms.hours import Cadence
 from edgeshm.alarms.structure import Change, Structure
 from edgeshm.alarms.verdicts import CHANGED, DISAGREES
 from edgeshm.arrays import Floats
 from edgeshm.clock import SECOND, format_duration, format_time
+from edgeshm.forecasting.windows import mean, median
 from edgeshm.grid import Grid
 from edgeshm.table import Channel
 
@@ -81,8 +82,8 @@ class Sentences:
         words = {
             "impossible": f"read {amount(value, unit)}, which no working sensor of its kind would",
             "stuck": f"has read exactly {value:.10g} {unit}".rstrip() + f" for {self._span(symptoms.flat[column])}",
-            "spiking": f"has jumped by over {amount(health.jump[column], unit)} and back {SPIKES} times within a day",
-            "noisy": f"has been moving by over {amount(health.rough[column], unit)} a step, far more than in training",
+            "spiking": f"keeps jumping by over {amount(health.jump[column], unit)} and back",
+            "noisy": f"has been jittering by over {amount(health.rough[column], unit)}, far more than in training",
         }
         message = (
             f"{name} {words[fault]}; these readings are left out of the detectors. Check the sensor and its cable."

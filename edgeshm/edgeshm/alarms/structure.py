@@ -16,14 +16,15 @@ from edgeshm.alarms.contrasts import (
     agreed,
     statistics,
     thresholds,
+    unrest,
     with_fewer_neighbours,
 )
-from edgeshm.alarms.hours import MEMORY_HOURS, Cadence, mean, trailing_median
+from edgeshm.alarms.hours import MEMORY_HOURS, Cadence, trailing_median
 from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import DAY
+from edgeshm.forecasting.windows import mean
 from edgeshm.site.alarms import AlarmSettings
 
-MOST_WIDENING = 1.5
 _CONDITIONS_MARGIN = 0.1
 _DRIFT_EVERY_HOURS = 3
 _DISAGREES = 2
@@ -117,7 +118,7 @@ class Structure:
     def beyond_training(self) -> Floats:
         """How far each driver's daily mean lies outside those trained on, as a share of their range."""
         fit, drivers = self._fit, self.drivers
-        daily = mean(self.scaled(drivers, self._day))
+        daily = mean(self.scaled(drivers, self._day), 0)
         beyond = np.maximum(daily - fit.warmest[drivers], fit.coldest[drivers] - daily)
         return np.nan_to_num(beyond / (fit.warmest - fit.coldest)[drivers] - _CONDITIONS_MARGIN, nan=0)
 
@@ -148,7 +149,8 @@ class Structure:
         explained -= (
             windows.earlier_level(levels, self._now) if level is None else fit.baselines[memory.using].explained
         )
-        first = with_fewer_neighbours(limits[0], lost)[:, 0]
+        usual = fit.baselines[memory.using].tests[test.name].usual
+        first = (with_fewer_neighbours(limits[0], lost) * unrest(changes[0] - said[0], usual))[:, 0]
         ratios = np.nan_to_num(statistics(test, changes, said, explained)[:, 0] / first)
         found = []
         for target in np.flatnonzero((ratios > 1).any(axis=0)).tolist():

@@ -103,8 +103,7 @@ class Monitor:
     def system(self, subject: str, message: str | None, level: int = 2, time: int | None = None) -> list[Event]:
         """Raise a `system` alarm, or with no message clear it. Saying the same again gives no event."""
         time = self._now() if time is None else time
-        words = message or f"The fault with '{subject}' has ended."
-        return self._announce([Finding(time, subject, "system", "", level if message else 0, words)])
+        return self._announce([Finding(time, subject, "system", "", level if message else 0, message or "")])
 
     def resume(self) -> list[Event]:
         """After a change of site or model, clear the alarms that nothing watches any more."""
@@ -167,8 +166,8 @@ class Monitor:
         else:
             was, now = (format_time(time, self.zone) for time in (piece.was, piece.time))
             message = f"Reading time went back from {was} to {now}. Check the logger's clock."
-            for level in (2, 0):
-                yield piece.place, Finding(piece.time, "reading time", "system", "", level, message)
+            for level, words in ((2, message), (0, "")):
+                yield piece.place, Finding(piece.time, "reading time", "system", "", level, words)
             blank = self._silence.empty()
             blank.silent, self._silence.state = self._silence.state.silent, blank
             self._outlook, self._detectors = self._new_outlook(), self._new_detectors()

@@ -36,7 +36,7 @@ def restore_faults(saved: Snapshot, intake: Intake, detectors: Detectors) -> Non
     if not old or not _same_grid(saved, intake) or old.memory.hour != new.memory.hour:
         return
     was, names = saved.names[: len(old.symptoms.flat)], list(intake.columns)[: len(new.symptoms.flat)]
-    for field in ("flat", "absurd", "day", "faults"):
+    for field in ("flat", "absurd", "day", "leaps", "faults", "since", "recurring"):
         carry(getattr(old.symptoms, field), was, getattr(new.symptoms, field), names)
     carry(old.symptoms.last, was, new.symptoms.last, names)
     new.symptoms.last += [added_since(saved, intake, name, saved.trust.clock or 0) for name in names]

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgeshm.alarms.hours import Cadence, mean
+from edgeshm.alarms.hours import Cadence
 from edgeshm.alarms.offsets import apply_offsets
 from edgeshm.arrays import Floats
 from edgeshm.clock import DAY
 from edgeshm.folder import Model
+from edgeshm.forecasting.windows import mean
 from edgeshm.grid import Grid, to_grid
 from edgeshm.monitor.intake import Intake
 from edgeshm.monitor.snapshot import Snapshot, carry
@@ -19,13 +20,15 @@ from edgeshm.table import Table
 HISTORY = 22 * DAY
 
 
-def with_rows(site: Site, model: Model, earlier: Table) -> Table:
-    """The model's history, continued and overlaid by the last weeks of raw readings in `earlier`."""
+def with_rows(site: Site, model: Model, earlier: Table, start: int) -> Table:
+    """The model's history, continued and overlaid by the last weeks of raw readings before `start`."""
     grid, kept = model.manifest.grid, model.history
-    earlier = earlier.rows(start=int(np.searchsorted(earlier.times, earlier.times[-1] - _span(model) - DAY)))
+    earlier = earlier.rows(start=int(np.searchsorted(earlier.times, start - _span(model) - DAY)))
+    if not len(earlier.times):
+        return kept
     gridded = to_grid(apply_offsets(earlier.select(kept.channels), site), grid)
     gridded = replace(gridded, values=gridded.values + Intake(site, model).rescale[: len(kept.channels)])
-    return _overlaid(model, int(gridded.times[-1]), kept, gridded)
+    return _overlaid(model, start, kept, gridded)
 
 
 def with_hours(model: Model, intake: Intake, saved: Snapshot) -> Table:
@@ -37,7 +40,7 @@ def with_hours(model: Model, intake: Intake, saved: Snapshot) -> Table:
     ends = cadence.time(memory.hour or 0) + cadence.length * np.arange(1 - len(memory.means), 1)
     means = memory.means
     if pending.hour is not None:
-        ends, means = np.append(ends, cadence.time(pending.hour)), np.vstack((means, mean(pending.rows)))
+        ends, means = np.append(ends, cadence.time(pending.hour)), np.vstack((means, mean(pending.rows, 0)))
     names = model.history.names
     means = carry(means, saved.names[: means.shape[1]], np.full((len(ends), len(names)), np.nan), names)
     last = grid.number_at(int(ends[-1]))

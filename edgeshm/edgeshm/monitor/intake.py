@@ -52,7 +52,7 @@ class Intake:
         grid = model.manifest.grid if model else Grid(step=site.step or 10 * MINUTE, slack=())
         self.grid = grid.model_copy(update={"slack": grid.slack + (grid.step // 10,) * len(extra)})
         self.offsets = declared_offsets(site, list(self.columns), self.zone)
-        # The grid stays on the scale that the model was trained on, even if offsets have since been declared or dropped.
+        # The grid keeps the scale that the model was trained on, even if offsets have since been declared or dropped.
         self.rescale = np.zeros(len(self.channels))
         if model:
             end = int(model.history.times[-1])

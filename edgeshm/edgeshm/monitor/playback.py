@@ -9,6 +9,7 @@ import numpy as np
 from edgeshm.alarms.events import Event
 from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats, Ints
+from edgeshm.clock import DAY, format_time
 from edgeshm.errors import InputError
 from edgeshm.folder import Model
 from edgeshm.forecasting.forecaster import Forecast, Forecaster
@@ -21,6 +22,8 @@ from edgeshm.site import Site
 from edgeshm.table import Table
 
 _READINGS_AT_ONCE = 2**17
+# A longer gap is a wrong stamp, not an outage.
+_STRAY = 365 * DAY
 
 
 def replay(
@@ -33,9 +36,15 @@ def replay(
 ) -> Iterator[Event]:
     """The events of a gateway that is switched on at `start`, with the earlier rows as its history."""
     split = 0 if start is None else int(np.searchsorted(table.times, start))
-    if model and split:
-        model = replace(model, history=with_rows(site, model, table.rows(stop=split)))
-    monitor = Monitor(site, model, runner)
+    if split == len(table.times):
+        last = format_time(table.times[-1], table.zone)
+        raise InputError(f"The readings end at {last}, so there is nothing to replay. Give an earlier --from.")
+    if model:
+        check_clock(model, table.zone)
+    if model and start is not None and split:
+        model = replace(model, history=with_rows(site, model, table.rows(stop=split), start))
+    # Forecasts raise alarms only against limits.
+    monitor = Monitor(site, model, runner if any(settings.limits for settings in site.channels.values()) else None)
     table = table.rows(start=split)
     columns = _columns(table, {channel.name: column for column, channel in enumerate(monitor.channels)})
     reporting = np.zeros(len(table.times), bool)
@@ -45,7 +54,7 @@ def replay(
     # A gateway ticks all the time, but only the ticks in an outage can change anything.
     gaps = np.diff(table.times[rows])
     waits = (settings.silent_after for settings in site.channels.values() if settings.silent_after)
-    long = np.flatnonzero(gaps > min([site.alarms.silent_after, *waits]))
+    long = np.flatnonzero((gaps > min([site.alarms.silent_after, *waits])) & (gaps < _STRAY))
     breaks: list[tuple[int, int | Issue]] = [(int(rows[at + 1]), int(gaps[at])) for at in long]
     breaks += [(int(np.searchsorted(table.times, issue.issued)), issue) for issue in weather]
     done = 0
@@ -60,6 +69,7 @@ def forecasts(
     site: Site, model: Model, runner: Runner, table: Table, origins: Iterable[int], weather: Iterable[Issue] = ()
 ) -> Iterator[Forecast]:
     """The forecast that a gateway would make from the last step at or before each of the ascending `origins`."""
+    check_clock(model, table.zone)
     intake, forecaster = Intake(site, model), Forecaster(model, runner, site)
     wanted = deque(intake.grid.number_at(origin) for origin in origins)
     issues = deque(sorted(weather, key=lambda issue: issue.issued))
@@ -87,6 +97,20 @@ def forecasts(
             forecaster.advance(first, rows)
             reached = first + len(rows) - 1
     yield from map(forecast_from, wanted)
+
+
+def check_clock(model: Model, zone: str | None) -> None:
+    """Stamps with no zone cannot be set beside those with one."""
+    if model.manifest.zone and not zone:
+        raise InputError(
+            f"The model was trained on times in {model.manifest.zone}, but these readings have no zone. "
+            "Set `timezone` in site.toml."
+        )
+    if zone and not model.manifest.zone:
+        raise InputError(
+            f"These readings are in {zone}, but the model was trained on times with no zone. "
+            "Set `timezone` in site.toml and train again."
+        )
 
 
 def _steps(intake: Intake, table: Table) -> Iterator[Steps]:

@@ -6,7 +6,7 @@ import numpy as np
 from edgeshm.alarms.readings import Readings, Steps
 from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import HOUR, SECOND
-from edgeshm.grid import Grid
+from edgeshm.grid import Grid, means
 
 NEVER = -(2**62)
 
@@ -44,7 +44,7 @@ class OpenSteps:
         filled = np.flatnonzero(state.counts.any(axis=1))
         count = int(filled[-1]) + 1 if len(filled) else 0
         self.state.first, self.state.newest = max(number, state.first + count), state.newest
-        return Steps(state.first, _means(state.sums[:count], state.counts[:count]), np.full(count, place))
+        return Steps(state.first, means(state.sums[:count], state.counts[:count]), np.full(count, place))
 
     def add(self, readings: Readings, values: Floats) -> Steps | None:
         """`values` stand in for the readings' own, with NaN for those that should not count."""
@@ -76,7 +76,7 @@ class OpenSteps:
         state.taken[max(0, depth - closed) :] = False
         still_open = rows >= closed
         state.taken[rows[still_open] - closed, slices[still_open], columns[still_open]] = True
-        steps = Steps(first, _means(state.sums[:closed], state.counts[:closed]), readings.places[closers])
+        steps = Steps(first, means(state.sums[:closed], state.counts[:closed]), readings.places[closers])
         state.first, state.sums, state.counts = first + closed, state.sums[closed:], state.counts[closed:]
         return steps
 
@@ -104,7 +104,3 @@ class OpenSteps:
             due, start = due + self._grid.step, stop
             live = state.newest >= due - self._live_for
             state.waiting = live & (state.newest + self._slack < due) if live.any() else self._expected.copy()
-
-
-def _means(sums: Floats, counts: Floats) -> Floats:
-    return sums / np.where(counts > 0, counts, np.nan)

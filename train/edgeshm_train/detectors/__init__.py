@@ -5,9 +5,10 @@ import warnings
 import numpy as np
 
 from edgeshm.alarms.calibration import DetectorFit
-from edgeshm.alarms.hours import Cadence, mean
+from edgeshm.alarms.hours import Cadence
 from edgeshm.alarms.offsets import declared_offsets, offset_at
 from edgeshm.arrays import Floats
+from edgeshm.forecasting.windows import mean
 from edgeshm.grid import Grid
 from edgeshm.site import Site
 from edgeshm.table import Table
@@ -65,4 +66,4 @@ def _driver_sets(chosen: list[int]) -> list[tuple[int, ...]]:
 
 def _daily_means(hourly: Floats, per_day: int) -> Floats:
     starts = range(0, max(len(hourly) - per_day, 0) + 1, max(per_day // 4, 1))
-    return np.array([mean(hourly[start : start + per_day]) for start in starts])
+    return np.array([mean(hourly[start : start + per_day], 0) for start in starts])

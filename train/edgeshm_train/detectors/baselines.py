@@ -5,6 +5,7 @@ of training is then explained by a fit that has not seen it.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -99,11 +100,11 @@ def _regress(inputs: Floats, targets: Floats, edges: Ints, cadence: Cadence) -> 
     rows = np.flatnonzero(~np.isnan(inputs).any(axis=1))[::stride]
     inputs, targets = _detrended(inputs, week)[rows], _detrended(targets, week)[rows]
     bounds = np.searchsorted(rows, edges)
-    weights = np.zeros((len(edges), width, targets.shape[1]))
+    weights = np.full((len(edges), width, targets.shape[1]), np.nan)
     for index, target in enumerate(targets.T):
         seen = ~np.isnan(target)
-        if not seen.any():
-            continue
+        if seen.sum() * stride < cadence.rows(24):
+            continue  # it never worked for a day, so nothing can be expected of it
         target, count = np.where(seen, target, 0), seen.sum()
         # Few rows need a firmer hand.
         ridge = (_RIDGE * count + 0.02 * width) * np.eye(width)
@@ -111,7 +112,7 @@ def _regress(inputs: Floats, targets: Floats, edges: Ints, cadence: Cadence) -> 
         for _ in range(3):
             trust = seen * np.minimum(1, (3 * np.median(errors[seen]) + 1e-9) / (errors + 1e-9))
             weighted = inputs.T * trust
-            parts = [slice(start, stop) for start, stop in zip(bounds, bounds[1:], strict=False)]
+            parts = [slice(start, stop) for start, stop in pairwise(bounds)]
             grams = np.array([weighted[:, part] @ inputs[part] for part in parts])
             sums = np.array([weighted[:, part] @ target[part] for part in parts])
             weights[-1, :, index] = np.linalg.solve(grams.sum(axis=0) + ridge, sums.sum(axis=0))

@@ -12,6 +12,7 @@ from edgeshm.alarms.contrasts import (
     Windows,
     statistics,
     thresholds,
+    unrest,
     with_fewer_neighbours,
 )
 from edgeshm.arrays import Floats, Ints
@@ -66,6 +67,7 @@ def _smallest(
     every = max(deadline // 28, 1)
     looks = np.arange(deadline, 0, -every)[::-1]
     all_windows = [Windows(test, held_out.cadence) for test in tests]
+    limits = {test.name: thresholds(test, fit.tests[test.name], settings)[0] for test in tests}
     first = max(windows.reach for windows in all_windows) - rise
     onsets = np.unique(np.linspace(first, count - deadline - 1, TRIALS).astype(int)) if count > first + deadline else []
     delays, tried = np.full((len(onsets), len(SIZES), width), np.inf), np.zeros((len(onsets), width), bool)
@@ -73,8 +75,16 @@ def _smallest(
         fold = next(fold for fold in held_out.folds if onset + deadline < fold.stop)
         tried[trial] = np.isnan(fold.residuals[onset : onset + deadline]).mean(axis=0) <= 0.25
         for windows in all_windows:
-            limits = thresholds(windows.test, fit.tests[windows.test.name], settings)[0]
-            alarming = _trial(fold, windows, limits, onset, looks, rise, (-1) ** trial)
+            alarming = _trial(
+                fold,
+                windows,
+                fit.tests[windows.test.name].usual,
+                limits[windows.test.name],
+                onset,
+                looks,
+                rise,
+                (-1) ** trial,
+            )
             found = np.where(alarming.any(axis=1), looks[alarming.argmax(axis=1)], np.inf)
             delays[trial] = np.minimum(delays[trial], found)
     sizes, waits = np.full(width, np.nan), np.full(width, np.nan)
@@ -85,15 +95,18 @@ def _smallest(
     return sizes, waits
 
 
-def _trial(fold: Fold, windows: Windows, limits: Floats, onset: int, looks: Ints, rise: int, sign: int) -> Floats:
+def _trial(
+    fold: Fold, windows: Windows, usual: Floats, limits: Floats, onset: int, looks: Ints, rise: int, sign: int
+) -> Floats:
     """(sizes, looks, targets): whether the test fires. Each target is damaged while its neighbours are not."""
     rows = slice(max(onset - windows.reach, 0), onset + int(looks[-1]) + 1)
     residuals, explained = padded(fold.residuals[rows], windows), padded(fold.explained[rows], windows)
     at, since = onset - rows.start + looks, np.arange(len(residuals), dtype=np.float32)[:, None] - (onset - rows.start)
     shape = sign * (np.clip(since / rise, 0, 1) if rise else since > 0)
-    said, lost = fold.neighbours.explain(windows.changes(residuals, at), limits[0])
+    healthy = windows.changes(residuals, at)
+    said, lost = fold.neighbours.explain(healthy, limits[0])
     weather = windows.recent_level(explained, at) - windows.earlier_level(explained, at)
-    limits = with_fewer_neighbours(limits, lost)
+    limits = with_fewer_neighbours(limits, lost) * unrest(healthy[0] - said[0], usual)
     damaged = (windows.changes(residuals + np.float32(size) * shape.astype(np.float32), at) for size in SIZES)
     return np.array([(statistics(windows.test, changes, said, weather) > limits).any(axis=0) for changes in damaged])
 

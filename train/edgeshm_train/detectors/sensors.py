@@ -4,15 +4,21 @@ import numpy as np
 
 from edgeshm.alarms.calibration import HealthFit
 from edgeshm.alarms.health import ERROR_CODES, Health
-from edgeshm.alarms.hours import Cadence, Pending, complete_hours, mean
+from edgeshm.alarms.hours import Cadence, Pending, complete_hours
 from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats, Ints
+from edgeshm.forecasting.windows import mean
+from edgeshm.quantities import standard_unit
 from edgeshm.table import Table
 
 # No part of a structure is colder or hotter than this.
-_TEMPERATURES = {"°C": (-70, 100), "℃": (-70, 100), "°F": (-94, 212), "K": (203, 373)}
+_TEMPERATURES = {"°c": (-70, 100), "°f": (-94, 212), "k": (203, 373)}
 _IMPOSSIBLE_RANGES = 100
 _LEAST_FLAT_HOURS = 6
+# A coarse sensor repeats its value often, and for long in still weather.
+_LEAST_FLAT_HOURS_IF_COARSE = 18
+_FEWEST_ALIKE = 4
+_MOST_MOVES_IN_A_SWING = 20
 
 
 def daily_swing(steps: Floats, per_day: int) -> Floats:
@@ -33,13 +39,13 @@ def daily_swing(steps: Floats, per_day: int) -> Floats:
 def fit_health(gridded: Table, cadence: Cadence) -> HealthFit:
     grid, rules = cadence.grid, []
     for channel, column in zip(gridded.channels, gridded.values.T, strict=True):
-        possible = _TEMPERATURES.get(channel.unit, (-np.inf, np.inf))
+        possible = _TEMPERATURES.get(standard_unit(channel.unit) or "", (-np.inf, np.inf))
         column = np.where(
             (column < possible[0]) | (column > possible[1]) | np.isin(column, ERROR_CODES), np.nan, column
         )
         seen = np.flatnonzero(~np.isnan(column))
         if len(seen) < 2:
-            rules.append((*np.nan_to_num(possible, posinf=np.nan, neginf=np.nan), np.nan, np.nan, np.nan))
+            rules.append((np.nan,) * 6)
             continue
         swing = daily_swing(column[:, None], grid.per_day)[0]
         low, high = np.quantile(column[seen], (0.05, 0.95))
@@ -49,11 +55,21 @@ def fit_health(gridded: Table, cadence: Cadence) -> HealthFit:
         moves[seen[1:]] = np.abs(np.diff(column[seen]))
         days = _days(moves, max(grid.per_day, 4))
         days = days[np.fmax.reduce(days, axis=1) > 0]
-        # Medians over days, so that spells of faults do not loosen the rules that should find them.
-        jump = max(2 * swing, 3 * np.median(np.fmax.reduce(days, axis=1)))
-        rough = max(0.15 * swing, 4 * np.median(mean(days, axis=1)))
-        rules.append((*bounds, _flat_hours(moves, grid.per_day), jump, rough))
-    lowest, highest, flat, jump, rough = np.array(rules).T
+        # The quieter days set the rules, so that spells of faults do not loosen the rules that should find them.
+        largest = _quiet(np.fmax.reduce(days, axis=1))
+        swing = min(swing, _MOST_MOVES_IN_A_SWING * largest)
+        jump, rough = max(2 * swing, 4 * largest), max(0.15 * swing, 2.5 * _quiet(mean(days, axis=1)))
+        rules.append((*bounds, _flat_hours(moves, grid.per_day), jump, rough, np.nanmedian(moves)))
+    lowest, highest, flat, jump, rough, usual_move = np.array(rules).T
+    # A gauge that was faulty all through training is held to what others of its kind do, if its own small moves agree.
+    kinds = [(channel.role, channel.unit) for channel in gridded.channels]
+    for kind in set(kinds):
+        alike = np.flatnonzero([other == kind for other in kinds])
+        if kind[1] and len(alike) >= _FEWEST_ALIKE:
+            for rule, moves_in_it in ((jump, 12), (rough, 3)):
+                rule[alike] = np.minimum(
+                    rule[alike], np.maximum(6 * np.nanmedian(rule[alike]), moves_in_it * usual_move[alike])
+                )
     return HealthFit(lowest=lowest, highest=highest, flat=flat, jump=jump, rough=rough)
 
 
@@ -64,7 +80,7 @@ def working_hours(gridded: Table, cadence: Cadence, fit: HealthFit) -> tuple[Int
     means, health = np.full((len(hours), len(gridded.channels)), np.nan), Health(fit, cadence)
     pending = Pending(np.full((cadence.size, len(gridded.channels)), np.nan))
     for row, (_, steps, _) in enumerate(complete_hours(pending, Steps(first, gridded.values, np.zeros(count, int)))):
-        means[row], bad_for = health.take(steps, 0)
+        means[row], bad_for = health.take(steps)
         for column in np.flatnonzero(bad_for):
             means[max(0, row + 1 - int(bad_for[column])) : row + 1, column] = np.nan
     rows = -(-(first + np.arange(count)) // cadence.size) - hours[0]
@@ -78,7 +94,12 @@ def _flat_hours(moves: Floats, per_day: int) -> float:
     spells = np.sort(np.diff(edges, prepend=-1) - 1)[::-1] * 24 / per_day
     # A spell is usual if it comes about once a week.
     usual = spells[min(2 + len(moves) // (7 * per_day), len(spells) - 1)]
-    return max(_LEAST_FLAT_HOURS, 3 * usual) if usual <= 24 else np.nan
+    least = _LEAST_FLAT_HOURS_IF_COARSE if (spells > 0).sum() > 0.02 * len(moves) else _LEAST_FLAT_HOURS
+    return max(least, 3 * usual) if usual <= 24 else np.nan
+
+
+def _quiet(daily: Floats) -> float:
+    return float(np.quantile(daily, 0.25)) if len(daily) else np.nan
 
 
 def _days(column: Floats, per_day: int) -> Floats:

@@ -6,19 +6,23 @@ import numpy as np
 
 from edgeshm.alarms.baseline import departures
 from edgeshm.alarms.calibration import BaselineFit, Tail, TestFit
-from edgeshm.alarms.contrasts import BASELINE, TESTS, Test, Windows, agreed, statistics, thresholds
-from edgeshm.alarms.hours import Cadence, median
+from edgeshm.alarms.contrasts import BASELINE, TESTS, Test, Windows, agreed, statistics, thresholds, unrest
+from edgeshm.alarms.hours import Cadence
 from edgeshm.alarms.structure import baseline_span
 from edgeshm.arrays import Floats, Ints
 from edgeshm.clock import DAY
+from edgeshm.forecasting.windows import median
 from edgeshm.site.alarms import AlarmSettings
 from edgeshm_train.detectors.baselines import Fold, HeldOut, Hourly
 
 _CELLS_AT_ONCE = 100_000
 _QUANTILE = 0.99
+_FEWEST_VALUES = 12
 # A few weeks cannot show a tail, so each estimate starts from these, worth _PRIOR_PEAKS observed peaks.
 _PRIOR = {"shift": Tail(start=1.5, rate=3, shape=0.3), "drift": Tail(start=1.0, rate=2, shape=0.3)}
 _PRIOR_PEAKS = 5
+# As a share of a test's floor. Without it, the quietest channels would set the tail with changes too small to matter.
+_LEAST_SPREAD = 0.25
 
 
 def calibrate(held_out: HeldOut, hourly: Hourly, settings: AlarmSettings) -> tuple[BaselineFit, Ints]:
@@ -29,7 +33,9 @@ def calibrate(held_out: HeldOut, hourly: Hourly, settings: AlarmSettings) -> tup
         windows = Windows(test, cadence)
         rows = [evaluated_rows(fold, windows, cadence) for fold in held_out.folds]
         parts = [_statistics(fold, windows, at, cadence) for fold, at in zip(held_out.folds, rows, strict=True)]
-        tests[test.name] = _fit_test(test, parts, rows, cadence)
+        usual = np.maximum(_quantile(np.concatenate(parts, axis=1)[2], 0.75), 0.05 * test.floor[0]).round(5)
+        parts = [part[:2] / unrest(part[2], usual).astype(np.float32) for part in parts]
+        tests[test.name] = _fit_test(test, parts, rows, usual, cadence)
         limits = thresholds(test, tests[test.name], settings)[0]
         alarming[test.kind][np.concatenate(rows)] |= (np.concatenate(parts, axis=1) > limits[:, None]).any(axis=0)
     false_alarms = sum(
@@ -76,8 +82,9 @@ def _baseline_rows(fold: Fold, cadence: Cadence) -> int:
 
 
 def _statistics(fold: Fold, windows: Windows, rows: Ints, cadence: Cadence) -> Floats:
+    """(3, rows, targets): both views' statistics, and the plain difference from the neighbours."""
     residuals, explained = padded(fold.residuals, windows), padded(fold.explained, windows)
-    parts = [np.zeros((2, 0, residuals.shape[1]), np.float32)]
+    parts = [np.zeros((3, 0, residuals.shape[1]), np.float32)]
     for at in _chunks(rows, residuals.shape[1]):
         if windows.test is BASELINE:
             long_ago = at - _baseline_rows(fold, cadence)
@@ -87,24 +94,30 @@ def _statistics(fold: Fold, windows: Windows, rows: Ints, cadence: Cadence) -> F
             changes = windows.changes(residuals, at)
             weather = windows.recent_level(explained, at) - windows.earlier_level(explained, at)
         # The gateway sets aside neighbours that pass their thresholds, which are not known yet.
-        ordinary = np.fmax(windows.test.floor[0], 3 * np.nanquantile(np.abs(changes[0]), 0.75, axis=0))
+        ordinary = np.fmax(windows.test.floor[0], 3 * _quantile(np.abs(changes[0]), 0.75))
         said, _ = fold.neighbours.explain(changes, ordinary)
-        parts.append(statistics(windows.test, changes, said, weather).astype(np.float32))
+        found = (*statistics(windows.test, changes, said, weather), np.abs(changes[0] - said[0]))
+        parts.append(np.array(found, np.float32))
     return np.concatenate(parts, axis=1)
 
 
-def _fit_test(test: Test, parts: list[Floats], rows: list[Ints], cadence: Cadence) -> TestFit:
-    """Each fold's peaks are measured in the spread of the other folds, so the tail allows for error in the spread."""
-    spread = _spread(parts, test)
-    ratios = [
-        part / _spread(parts[:index] + parts[index + 1 :], test, spread)[:, None] for index, part in enumerate(parts)
-    ]
-    ratio, statistic, at = np.concatenate(ratios, axis=1), np.concatenate(parts, axis=1), np.concatenate(rows)
+def _fit_test(test: Test, parts: list[Floats], rows: list[Ints], usual: Floats, cadence: Cadence) -> TestFit:
+    """A spread that has seen a peak makes light of it, and one from the other folds alone is less sure than the one
+    that will be used. So each fold's peaks are measured against the geometric mean of the two."""
+    statistic, at = np.concatenate(parts, axis=1), np.concatenate(rows)
+    spread = _spread(statistic, test)
+    # Where training was too short to show a spread, only large changes count.
+    spread = np.where(np.isnan(spread), 2 * np.array(test.floor)[:, None], spread)
+    ratios = []
+    for index, part in enumerate(parts):
+        others = _spread(np.concatenate(parts[:index] + parts[index + 1 :], axis=1), test)
+        ratios.append(part / np.sqrt(spread * np.where(np.isnan(others), spread, others))[:, None])
+    ratio = np.concatenate(ratios, axis=1)
     every = int(np.median(np.diff(at))) if len(at) > 1 else 1
     years = (~np.isnan(statistic[0])).sum() * every * cadence.length / (365 * DAY)
     prior, tails = _PRIOR[test.kind], []
     for view in range(2):
-        past = (ratio[view] > prior.start) & (statistic[view] > test.floor[view])
+        past = ratio[view] > prior.start
         peaks = [
             ratio[view, past[:, column], column][episode].max()
             for column in range(past.shape[1])
@@ -114,18 +127,20 @@ def _fit_test(test: Test, parts: list[Floats], rows: list[Ints], cadence: Cadenc
         rate = (len(peaks) + _PRIOR_PEAKS) / (years + _PRIOR_PEAKS / prior.rate)
         shape = (excess + _PRIOR_PEAKS * prior.shape) / (len(peaks) + _PRIOR_PEAKS)
         tails.append(Tail(start=prior.start, rate=rate, shape=float(np.clip(shape, 0.15, 0.5))))
-    return TestFit(spread=spread.astype(float).round(5), tails=(tails[0], tails[1]))
+    return TestFit(spread=spread.astype(float).round(5), usual=usual, tails=(tails[0], tails[1]))
 
 
-def _spread(parts: list[Floats], test: Test, otherwise: Floats | None = None) -> Floats:
-    """A high quantile of each channel's statistic. Where training was too short to show it, twice the floor."""
-    ordered = np.sort(np.concatenate(parts, axis=1), axis=1)
-    count = (~np.isnan(ordered)).sum(axis=1)
-    unknown = 2 * np.array(test.floor)[:, None] + 0 * count if otherwise is None else otherwise
-    if not ordered.shape[1]:
-        return unknown
-    quantile = np.take_along_axis(ordered, (_QUANTILE * count).astype(int)[:, None], axis=1)[:, 0]
-    return np.where(count >= 12, np.maximum(quantile, 1e-3), unknown)
+def _spread(statistic: Floats, test: Test) -> Floats:
+    return np.hypot([_quantile(view, _QUANTILE) for view in statistic], _LEAST_SPREAD * np.array(test.floor)[:, None])
+
+
+def _quantile(values: Floats, share: float) -> Floats:
+    """Of each column, or NaN where it has too few values."""
+    ordered, count = (
+        np.sort(np.pad(values, ((0, 1), (0, 0)), constant_values=np.nan), axis=0),
+        (values >= 0).sum(axis=0),
+    )
+    return np.where(count >= _FEWEST_VALUES, ordered[(share * count).astype(int), np.arange(len(count))], np.nan)
 
 
 def _episodes(rows: Ints, kind: str, cadence: Cadence) -> list[Ints]:

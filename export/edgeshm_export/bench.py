@@ -39,9 +39,10 @@ def _runners(model: Model, graphs: Graphs) -> Iterator[tuple[str, Precision, Run
         log.info("TensorRT cannot run here (%s).", missing)
         return
     engines = Engines(model, graphs)
+    on_gpu: tuple[Precision, ...] = ("fp32", "fp16")
     for plugin in (True, False) if has_nodes(graphs.plugin_graph) else (False,):
         back_end = "TensorRT + plugin" if plugin else "TensorRT"
-        for precision in ("fp32", "fp16"):
+        for precision in on_gpu:
             try:
                 yield back_end, precision, engines.build(precision, plugin=plugin).runner
             except EngineError as error:

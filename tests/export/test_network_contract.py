@@ -1,4 +1,4 @@
-"""What every network in the registry must do, from training to the gateway's monitor."""
+"""What every network in the registry must do, from training to the gateway."""
 
 import shutil
 from dataclasses import replace
@@ -9,13 +9,12 @@ import pytest
 import safetensors.torch
 import torch
 
+from edgeshm.clock import format_time
 from edgeshm.folder import GRAPH, open_model
 from edgeshm.forecasting.scoring import sample_inputs
 from edgeshm.forecasting.spec import Shape
-from edgeshm.monitor import Monitor
+from edgeshm.monitor.playback import forecasts
 from edgeshm.runner import OnnxRunner
-from edgeshm.site import Site
-from edgeshm_export import open_runner
 from edgeshm_export.graphs import Graphs, export_graphs
 from edgeshm_export.measuring import differences
 from edgeshm_export.precision import plain_graph, to_fp16
@@ -23,7 +22,9 @@ from edgeshm_export.probsparse import expand
 from edgeshm_export.record import PLUGIN_GRAPH
 from edgeshm_export.tracing import torch_runner
 from edgeshm_export.trt.plan import OPERATOR
+from edgeshm_train.fitting import has_bfloat16
 from edgeshm_train.networks import NAMES, build, load_network, save_weights, specify
+from gateway_rig import Rig
 
 # In the operator table of TensorRT's ONNX parser. A new operator must be looked up there first.
 TENSORRT_OPERATORS = {
@@ -55,7 +56,7 @@ def test_shapes_gradients_seeds_and_saving(name, past_length, future_length):
     first, again, loaded = networks
 
     if list(first.parameters()):
-        with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(past.device)):
             first(past, future).float().sum().backward()
         assert all(weight.grad.isfinite().all() for weight in first.parameters())
     loaded.load_state_dict(safetensors.torch.load(save_weights(first)))
@@ -80,23 +81,23 @@ def test_lower_precisions_stay_near_in_standard_operators(model, precision, tole
     assert differences(OnnxRunner(content), OnnxRunner(model.folder / GRAPH), sample_inputs(model)).mean() < tolerance
 
 
-def test_the_monitor_serves_it_across_gaps(model, hourly_bridge):
+def test_the_gateway_serves_it_across_gaps(model, hourly_bridge, broker, tmp_path):
     live = hourly_bridge.rows(start=12 * 24)
     live = replace(live, values=live.values.copy())
     live.values[20:30] = np.nan
     live.values[-9:-1, 0] = np.nan
-    faults, forecasts = [], []
-    for _ in range(2):
-        monitor = Monitor(Site(), model, open_runner(model, faults.append))
-        rows, columns = np.nonzero(~np.isnan(live.values))
-        monitor.read(live.times[rows], columns, live.values[rows, columns])
-        forecasts.append(monitor.forecast())
-    forecast = forecasts[0]
-    assert not faults
-    assert forecast.origin == live.times[-1]
-    assert forecast.median.shape == (model.manifest.forecast.view.horizon, 2)
-    assert (forecast.lower < forecast.upper).all()
-    np.testing.assert_array_equal(forecast.median, forecasts[1].median)
+    with Rig(tmp_path, broker, "") as rig:
+        rig.start(model.folder).send_rows(live)
+        topic, origin = f"forecast/{live.names[0]}", format_time(live.times[-1], live.zone)
+        rig.until(lambda: (rig.retained.get(topic) or {}).get("origin") == origin)
+        served = rig.retained[topic]
+
+    (expected,) = forecasts(rig.site, model, torch_runner(load_network(model)), live, live.times[-1:])
+    widths = (expected.upper - expected.lower)[:, 0]
+    assert len(widths) == model.manifest.forecast.view.horizon
+    assert (widths > 0).all()
+    for part in ("lower", "median", "upper"):
+        np.testing.assert_allclose(served[part], getattr(expected, part)[:, 0], rtol=0, atol=widths.min() / 100)
 
 
 @pytest.mark.parametrize("half", [False, True], ids=["fp32", "fp16"])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgeshm_train.networks.cpu import Dense
+from edgeshm_train.networks.cpu import Dense, exporting
 
 
 def sparse_count(length: int, factor: int) -> int:
@@ -37,7 +37,7 @@ def attend(
     queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None = None, causal: bool = False
 ) -> Tensor:
     """Softmax attention over (batch, heads, time, head_width)."""
-    if torch.jit.is_tracing():
+    if exporting():
         # Spelt out, because the exporter's own version works its scale and mask out from shapes at run time.
         logits = queries @ keys.transpose(2, 3) * int(keys.shape[3]) ** -0.5
         if causal:

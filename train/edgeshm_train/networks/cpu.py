@@ -8,12 +8,16 @@ from torch.nn import functional
 _LARGE_PRODUCT = 20_000_000
 
 
+def exporting() -> bool:
+    return torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
 class Dense(nn.Linear):
     """torch gives float32 matrix products to MKL but convolutions to oneDNN, which is twice as fast on AMD cores."""
 
     def forward(self, tokens: Tensor) -> Tensor:
         if (
-            torch.jit.is_tracing()
+            exporting()
             or not tokens.is_cpu
             or torch.is_autocast_enabled("cpu")
             or tokens.numel() * self.out_features < _LARGE_PRODUCT

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgeshm.forecasting.spec import Shape
-from edgeshm_train.networks.cpu import Dense, Dropout
+from edgeshm_train.networks.cpu import Dense, Dropout, exporting
 
 
 class CircularConvolution(Dense):
@@ -59,7 +59,7 @@ class FeedForward(nn.Module):
         self.contract = Dense(hidden, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if tokens.is_cpu and not torch.jit.is_tracing():
+        if tokens.is_cpu and not exporting():
             # The C library maps a block over 32 MB afresh each time, and the page faults cost more than the products.
             windows = max(1, 7_500_000 // (tokens.shape[1] * self.expand.out_features))
             if len(tokens) > windows:

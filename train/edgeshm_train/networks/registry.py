@@ -74,13 +74,16 @@ REGISTRY: Mapping[str, Entry] = {
     "informer-senet-no-decoder": _first_paper("Informer-SEnet, no decoder", _ENCODER | _SPARSE | _SE),
     "informer-senet-no-encoder": _first_paper("Informer-SEnet, no encoder", _DECODER | _SPARSE | _SE),
     "bridge-transformer": Entry(
-        "Transformer (6+6 blocks)",
+        "Transformer (second paper)",
         _transformer,
         _LAYER | {"width": 250, "head_width": 64, "encoder_layers": 6, "decoder_layers": 6},
         _SECOND_PAPER,
     ),
     "bridge-lstm": Entry(
-        "LSTM (one layer)", partial(Recurrent, directions=1), _LSTM | {"width": 250, "encoder_layers": 1}, _SECOND_PAPER
+        "LSTM (second paper)",
+        partial(Recurrent, directions=1),
+        _LSTM | {"width": 250, "encoder_layers": 1},
+        _SECOND_PAPER,
     ),
 }
 NAMES = tuple(REGISTRY)

@@ -72,7 +72,7 @@ class Bench(ExitStack):
         self.gateway.wait()
 
     def until(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + 30
         while not condition():
             assert time.monotonic() < deadline, "timed out"
             self.heard += self.client.receive(0.002)
@@ -162,7 +162,7 @@ def plain_logger(bench: Bench, messages: list[bytes]) -> float:
 
 def rate(_models: Path) -> None:
     """A backlog, from the gateway's first word to the alarm on its last reading."""
-    for channels, seconds, rows_each in ((500, 4000, 4), (1, 30_000, 1)):
+    for channels, seconds, rows_each in ((500, 4000, 4), (1, 10_000, 1)):
         table = each_second(simulate(days=1, targets=max(1, channels - 2), drivers=2 * (channels > 1)), seconds)
         table.values[-1, 0] = 2e6
         with Bench(table.names) as bench:
@@ -171,13 +171,13 @@ def rate(_models: Path) -> None:
             plain_s = plain_logger(bench, list(payloads(table, rows_each)))
             launched = time.monotonic()
             bench.start()
-            bench.await_message("events", b'"limit"')
+            bench.until(lambda: any(b'"limit"' in one.payload for one in bench.heard[-20:]))
             drained_s, peak = time.monotonic() - launched, bench.megabytes()
             bench.stop()
             drained_s -= bench.start()
             print(
-                f"{channels * rows_each} readings a message: {table.values.size / drained_s:,.0f} readings/s stored and "
-                f"checked in {peak:.0f} MB; a plain paho and SQLite script stores {table.values.size / plain_s:,.0f}/s"
+                f"{channels * rows_each} readings a message: {table.values.size / drained_s:,.0f} readings/s stored "
+                f"and checked in {peak:.0f} MB; a plain paho and SQLite script stores {table.values.size / plain_s:,.0f}/s"
             )
 
 
@@ -211,8 +211,8 @@ def forecasts(models: Path) -> None:
             bench.await_message("forecast/", format_time(moment, None).encode(), count=len(table.columns("target")))
             waits.append(time.monotonic() - began)
         print(
-            f"closed step to the last forecast of 500 channels: median {np.median(waits):.2f} s, worst {max(waits):.2f} s "
-            f"of {len(waits)}; {bench.megabytes():.0f} MB; online in {online_s:.2f} s"
+            f"closed step to the last forecast of 500 channels: median {np.median(waits):.2f} s, "
+            f"worst {max(waits):.2f} s of {len(waits)}; {bench.megabytes():.0f} MB; online in {online_s:.2f} s"
         )
 
 

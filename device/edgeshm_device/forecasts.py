@@ -17,7 +17,7 @@ KEEP_EVERY = 7 * HOUR  # no divisor of a day, so the kept origins visit every ho
 _KEPT_LEADS = 24
 
 
-def to_payload(forecast: "Forecast", column: int, model: str, zone: str | None) -> bytes:
+def to_payload(forecast: "Forecast", column: int, unit: str, model: str, zone: str | None) -> bytes:
     """Empty for a channel with no forecast, which takes the last one off the broker."""
     lower, median, upper = (part[:, column].astype(float) for part in (forecast.lower, forecast.median, forecast.upper))
     if not np.isfinite(median).any():
@@ -30,7 +30,7 @@ def to_payload(forecast: "Forecast", column: int, model: str, zone: str | None) 
         {
             "origin": format_time(forecast.origin, zone),
             "step_s": forecast.step // SECOND,
-            "unit": forecast.channels[column].unit,
+            "unit": unit,
             "model": model,
             **{name: part.round(decimals).tolist() for name, part in parts.items()},
         }

@@ -173,7 +173,7 @@ class Gateway:
         self._forecast_of, self.forecast = (monitor, monitor.origin), monitor.forecast()
         ledger.system("forecasts", monitor.forecast_fault)
         if self.forecast and ledger.loaded:
-            self._courier.offer_forecast(self.forecast, ledger.loaded.model.id, ledger.zone)
+            self._courier.offer_forecast(self.forecast, ledger.setup.units, ledger.loaded.model.id, ledger.zone)
             if self._kept_origin is None or abs(self.forecast.origin - self._kept_origin) >= forecasts.KEEP_EVERY:
                 self._kept_origin = self.forecast.origin
                 ledger.keep(forecasts.to_entry(self.forecast))

@@ -135,6 +135,9 @@ def test_the_shipped_broker_keeps_readings_guards_topics_and_bridges_only_alarms
         local.start()
         centre = Link(tls_settings(central_url, keys), {"#": 1}, Session("centre", Message("gone", b"")))
         rig.until(lambda: centre.serve(0.01) or centre.ready)
+        centre.publish(Message("sync", b""))  # answered only once the subscription stands
+        rig.until(lambda: centre.receive(0.01))
+        centre.acknowledge()
         centre.close()
         rig.start().stop()
         central.stop()
@@ -157,7 +160,12 @@ def test_the_shipped_broker_keeps_readings_guards_topics_and_bridges_only_alarms
         heard = []
         rig.until(lambda: heard.extend(centre.receive(0.01)) or centre.acknowledge() or _has(heard, alarm["id"]))
         centre.close()
-    assert {message.topic.split("/")[2] for message in heard} == {"events", "alarms", "status", "uplink"}
+    assert {message.topic.split("/")[2] for message in heard if "/" in message.topic} == {
+        "events",
+        "alarms",
+        "status",
+        "uplink",
+    }
 
 
 def _has(messages, event_id):

@@ -1,6 +1,6 @@
 """Everything that the gateway publishes, most urgent first: events, alarms, status, then forecasts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -35,10 +35,10 @@ class Courier:
     def retain(self, topic: str, payload: bytes) -> None:
         self._retained[topic] = payload
 
-    def offer_forecast(self, forecast: "Forecast", model: str, zone: str | None) -> None:
+    def offer_forecast(self, forecast: "Forecast", units: Mapping[str, str], model: str, zone: str | None) -> None:
         made = {
-            self._topics.forecast(channel.name): partial(forecasts.to_payload, forecast, column, model, zone)
-            for column, channel in enumerate(forecast.channels)
+            self._topics.forecast(name): partial(forecasts.to_payload, forecast, column, units[name], model, zone)
+            for column, name in enumerate(channel.name for channel in forecast.channels)
         }
         self._retained |= dict.fromkeys(self._forecasts.keys() - made.keys(), b"")
         # Those still waiting keep their turn, so that on a slow link every channel is reached.

@@ -184,7 +184,7 @@ class Link:
             self._drop(None)
         elif client.socket() is None:
             self._drop("the connection was closed", "Check the port, TLS, and that no other client has this id.")
-        elif not self.ready and not self._received and time.monotonic() > self._deadline:
+        elif not self.ready and time.monotonic() > self._deadline:
             self._drop("it did not answer")
 
     def _has_batch(self) -> bool:
@@ -243,13 +243,19 @@ class Link:
             client.unsubscribe(self.stale_topics)
         if self._subscriptions:
             client.subscribe(list(self._subscriptions.items()))
-        else:
-            self._on_subscribe(client, None, 0, [], None)
+        # A session's confirmation comes behind its backlog, and alarms must not wait for that. The broker acts on
+        # the subscription before anything that we publish next.
+        if self._session or not self._subscriptions:
+            self._become_ready()
 
     def _on_subscribe(self, _client: paho.Client, _data: None, _id: int, reasons: list[ReasonCode], _: Any) -> None:
         for topic, reason in zip(self._subscriptions, reasons, strict=False):
             if reason.is_failure:
                 self._refused(f"reading {topic}", reason)
+        if not self.ready:
+            self._become_ready()
+
+    def _become_ready(self) -> None:
         if self._session:
             log.info("Connected to %s.", self._settings.broker)
         self.ready, self.fault, self._failures = True, None, 0

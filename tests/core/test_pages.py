@@ -3,10 +3,10 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from browser import open_page
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from browser import open_page
 from edgeshm.clock import DAY, HOUR, MINUTE, parse_time, to_datetime
 from edgeshm.pages import number, render
 from edgeshm.pages.charts import Band, Level, Line, Span, chart, strip, time_chart

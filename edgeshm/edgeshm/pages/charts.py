@@ -59,7 +59,16 @@ class Span:
     colour: Colour = "amber"
 
 
-Layer = Line | Band | Level | Span
+@dataclass(frozen=True)
+class Room:
+    """Draws nothing, but makes the chart reach from `low` to `high` at least."""
+
+    low: float
+    high: float
+
+
+Drawn = Line | Band | Level | Span
+Layer = Drawn | Room
 
 
 @dataclass(frozen=True)
@@ -128,17 +137,18 @@ def _figure(
     extents = [_extent(layer) for layer in layers]
     across = _Axis.around([x for x, _ in extents], margin=0)
     up = _Axis.around([y for _, y in extents], margin=0.05)
+    drawn = [layer for layer in layers if not isinstance(layer, Room)]
     caption = [Markup("<b>{}</b>").format(title)] if title else []
     caption += [Markup("<span>{}</span>").format(unit)] if unit else []
     if across is None or up is None:
         plot = Markup('<p class="muted">Nothing to show.</p>')
     else:
-        keys = {layer.label: f"{_style(layer)} {layer.colour}" for layer in layers if layer.label}
+        keys = {layer.label: f"{_style(layer)} {layer.colour}" for layer in drawn if layer.label}
         caption += [Markup('<span class="key {}">{}</span>').format(style, label) for label, style in keys.items()]
         plot = Markup(
             '<svg height="{0}" role="img" aria-label="{1}">{2}'
             '<svg viewBox="0 0 {3} {3}" preserveAspectRatio="none" overflow="visible">{4}</svg></svg>'
-        ).format(height, title or "chart", _axes(across, up, x_ticks), _SIDE, _shapes(layers, across, up))
+        ).format(height, title or "chart", _axes(across, up, x_ticks), _SIDE, _shapes(drawn, across, up))
     return Markup('<figure class="chart"><figcaption>{}</figcaption>{}</figure>').format(Markup().join(caption), plot)
 
 
@@ -152,9 +162,11 @@ def _extent(layer: Layer) -> tuple[ArrayLike, ArrayLike]:
             return [], [layer.y]
         case Span():
             return [layer.start, layer.end], []
+        case Room():
+            return [], [layer.low, layer.high]
 
 
-def _style(layer: Layer) -> str:
+def _style(layer: Drawn) -> str:
     if isinstance(layer, Line):
         return layer.style
     return "dashed" if isinstance(layer, Level) or (isinstance(layer, Span) and layer.start == layer.end) else "area"
@@ -168,12 +180,12 @@ def _axes(across: _Axis, up: _Axis, x_ticks: Callable[[float, float], Ticks]) ->
     return Markup().join(parts)
 
 
-def _shapes(layers: Sequence[Layer], across: _Axis, up: _Axis) -> Markup:
+def _shapes(layers: Sequence[Drawn], across: _Axis, up: _Axis) -> Markup:
     path = Markup('<path class="{} {}" d="{}"/>')
     return Markup().join(path.format(_style(layer), layer.colour, _outline(layer, across, up)) for layer in layers)
 
 
-def _outline(layer: Layer, across: _Axis, up: _Axis) -> str:
+def _outline(layer: Drawn, across: _Axis, up: _Axis) -> str:
     match layer:
         case Line():
             x, y = across.share(layer.x), up.share(layer.y)

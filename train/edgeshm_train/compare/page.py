@@ -26,33 +26,30 @@ _BINS = 30
 
 @dataclass(frozen=True)
 class Block:
-    """The rows of one setting and unit, by protocol."""
+    """The rows of one setting and kind of target, by protocol."""
 
     setting: Setting
-    unit: str
+    kind: str
     rows: dict[str, list[Row]]
 
     @property
     def heading(self) -> str:
         step, context, horizon = self.setting.step, self.setting.context, self.setting.horizon
-        unit = f", in {self.unit}" if self.unit else ""
-        return f"{context} points in and {horizon} out, {format_duration(step)} apart{unit}"
+        channels = self.rows["time"][0].channels
+        targets = channels[0].name if len(channels) == 1 else f"{len(channels)} targets"
+        kind = f" ({self.kind})" if self.kind else ""
+        return f"{targets}{kind}: {context} points in and {horizon} out, {format_duration(step)} apart"
 
     @property
     def best(self) -> Row:
-        return min(self.rows["time"], key=lambda row: np.nan_to_num(row.figure("mae").mean, nan=np.inf))
-
-    @property
-    def names(self) -> list[str]:
-        row = self.rows["time"][0]
-        return [row.runs[0].task.split.inputs.names[column] for column in row.columns]
+        return min(self.rows["time"], key=lambda row: np.nan_to_num(row.over_yesterday, nan=np.inf))
 
 
 def blocks(rows: Sequence[Row]) -> list[Block]:
     grouped: dict[tuple[Setting, str], dict[str, list[Row]]] = defaultdict(dict)
     for row in rows:
-        grouped[row.setting, row.unit].setdefault(row.protocol, []).append(row)
-    return [Block(setting, unit, by_protocol) for (setting, unit), by_protocol in grouped.items()]
+        grouped[row.setting, row.kind].setdefault(row.protocol, []).append(row)
+    return [Block(setting, kind, by_protocol) for (setting, kind), by_protocol in grouped.items()]
 
 
 def verdict(rows: Sequence[Row]) -> list[str]:
@@ -134,7 +131,7 @@ def _studies(rows: Sequence[Row]) -> list[Markup]:
     curves: dict[str, dict[str, list[Row]]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: getattr(row.setting, varied[0])):
         if row.protocol == "time":
-            curves[row.unit].setdefault(row.model, []).append(row)
+            curves[row.kind].setdefault(row.model, []).append(row)
 
     def line(points: list[Row], colour: Colour) -> Line:
         x = [getattr(row.setting, varied[0]) / divisor for row in points]
@@ -144,11 +141,11 @@ def _studies(rows: Sequence[Row]) -> list[Markup]:
         chart(
             list(map(line, models.values(), cycle(_COLOURS))),
             title=title,
-            unit=f"RMSE {unit}",
+            unit=f"RMSE {kind}",
             x_unit=x_unit,
             height=240,
         )
-        for unit, models in curves.items()
+        for kind, models in curves.items()
     ]
 
 

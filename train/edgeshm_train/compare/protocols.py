@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgeshm.arrays import Bools, Floats, Ints
-from edgeshm.clock import format_duration
 from edgeshm.errors import InputError
 from edgeshm.forecasting.windows import Series, fill
 from edgeshm.separation import thermal_gains
@@ -71,12 +70,12 @@ def splits(table: Table, site: Site, recipe: Recipe) -> Iterator[Split]:
 
 def _in_time(gridded: Table, site: Site, recipe: Recipe, windows: Sequence[tuple[int, int]]) -> Iterator[Split]:
     """7:1:2 in time. Folds cut the later half into test blocks, and each learns only from the rows before its block."""
-    longest = max(horizon for _, horizon in windows) / len(read_rows(gridded))
+    longest = max(horizon for _, horizon in windows) / max(len(read_rows(gridded)), 1)
     shares = np.linspace(0.8 if recipe.folds == 1 else 0.5, 1, recipe.folds + 1)
     for fold, (before, after) in enumerate(itertools.pairwise(shares), 1):
         fitted = before - max(before / 8, 1.5 * longest)
         if fitted * len(gridded.times) < _FEWEST_TRAINING_WINDOWS:
-            raise _too_short(gridded, *max(windows))
+            raise _too_short(*max(windows))
         dataset = prepare(gridded, site, fitted)
         cut, start, stop = (cut_at(dataset.gridded, share) for share in (fitted, before, after))
         inputs, actual = replace(dataset.gridded, values=dataset.inputs), dataset.actual[:, : dataset.targets]
@@ -125,15 +124,14 @@ def _checked(split: Split, recipe: Recipe) -> Split:
 
     training, validation, test = map(scorable, (split.training, split.validation, split.test))
     if len(training) < _FEWEST_TRAINING_WINDOWS or not len(validation) or not len(test):
-        raise _too_short(split.inputs, split.context, split.horizon)
+        raise _too_short(split.context, split.horizon)
     most = max(_MOST_SCORED // (split.horizon * split.targets), 1)
     test = test[-most:] if recipe.average_overlaps else test[:: -(-len(test) // most)]
     return replace(split, training=training, validation=validation, test=test)
 
 
-def _too_short(gridded: Table, context: int, horizon: int) -> InputError:
-    step = int(gridded.times[1] - gridded.times[0])
+def _too_short(context: int, horizon: int) -> InputError:
     return InputError(
-        f"There are too few readings for training, validation and test with {format_duration(context * step)} in and "
-        f"{format_duration(horizon * step)} out. Give more data, a shorter --context or --horizon, or fewer --folds."
+        f"There are too few readings for training, validation and test with {context} points in and {horizon} out. "
+        "Give more data, a shorter --context or --horizon, or fewer --folds."
     )

@@ -32,7 +32,7 @@ OneOrMore = Annotated[
     tuple[_Item, ...], Field(min_length=1, max_length=32), BeforeValidator(_listed), AfterValidator(_distinct)
 ]
 # A number of points, or a duration such as "24h".
-Length = PositiveInt | str
+Length = Annotated[PositiveInt | str, Field(union_mode="left_to_right")]
 
 
 class Training(Section):

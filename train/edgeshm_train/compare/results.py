@@ -23,7 +23,12 @@ Record = dict[str, Any]
 def summary_records(rows: Sequence[Row]) -> list[Record]:
     records = []
     for row in rows:
-        record = _names(row.runs[0]) | {"unit": row.unit, "runs": len(row.runs)}
+        record = _names(row.runs[0]) | {
+            "kind": row.kind,
+            "unit": row.unit,
+            "targets": len(row.columns),
+            "runs": len(row.runs),
+        }
         for name in ("mae", "rmse", "r2", "mean_error"):
             record |= {name: row.figure(name).mean, f"{name}_sd": row.figure(name).sd}
         record["error_low"], record["error_high"] = row.interval

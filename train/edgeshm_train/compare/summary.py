@@ -1,4 +1,4 @@
-"""A comparison's runs, gathered into one row for each setting, protocol, model and unit."""
+"""A comparison's runs, gathered into one row for each setting, protocol, model and kind of target."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ import numpy as np
 
 from edgeshm.arrays import Floats
 from edgeshm.forecasting.windows import mean
+from edgeshm.quantities import words
+from edgeshm.table import Channel
 from edgeshm_train.candidates import COMPACT
 from edgeshm_train.compare.baselines import BASELINES, YESTERDAY
 from edgeshm_train.compare.metrics import SHARES, pooled
@@ -47,12 +49,12 @@ class Figure:
 
 @dataclass(frozen=True)
 class Row:
-    """Only targets of one unit are averaged together. `over_yesterday` is the MAE over that of "same as yesterday"."""
+    """Only targets of one `kind` are averaged together. `over_yesterday` is the MAE over yesterday's."""
 
     setting: Setting
     protocol: str
     model: str
-    unit: str
+    kind: str
     runs: Sequence[Run]
     columns: list[int]
     over_yesterday: float
@@ -62,6 +64,14 @@ class Row:
         if self.is_baseline:
             return BASELINES[self.model].title
         return "Compact (train's default)" if self.model == COMPACT else entry(self.model).title
+
+    @property
+    def channels(self) -> list[Channel]:
+        return [self.runs[0].task.split.inputs.channels[column] for column in self.columns]
+
+    @property
+    def unit(self) -> str:
+        return self.channels[0].unit
 
     @property
     def is_baseline(self) -> bool:
@@ -77,6 +87,10 @@ class Row:
 
     def figure(self, name: str) -> Figure:
         return Figure(mean(self.by_target(name)))
+
+    @property
+    def target_maes(self) -> Floats:
+        return mean(self.by_target("mae"), 0)
 
     def cost(self, name: str) -> float:
         """One of the fields of `Score`, as a median over the runs."""
@@ -96,16 +110,22 @@ def summarise(runs: Sequence[Run]) -> list[Row]:
     groups: dict[tuple[Setting, str, str], list[Run]] = defaultdict(list)
     for run in runs:
         groups[Setting.of(run), run.task.split.protocol, run.task.model].append(run)
-    units: dict[str, list[int]] = defaultdict(list)
+    kinds: dict[str, list[int]] = defaultdict(list)
     for column, channel in enumerate(runs[0].task.split.inputs.channels[: runs[0].task.split.targets]):
-        units[channel.unit].append(column)
+        kinds[_kind(channel)].append(column)
     return [
         Row(
-            setting, protocol, model, unit, group, columns, _ratio(group, groups[setting, protocol, YESTERDAY], columns)
+            setting, protocol, model, kind, group, columns, _ratio(group, groups[setting, protocol, YESTERDAY], columns)
         )
-        for unit, columns in units.items()
+        for kind, columns in kinds.items()
         for (setting, protocol, model), group in groups.items()
     ]
+
+
+def _kind(channel: Channel) -> str:
+    """The unit. Without one, the name's last real word, such as "strain", keeps unlike things apart."""
+    real_words = [word for word in words(channel.name).split() if len(word) > 3 or not word.isascii()]
+    return channel.unit or next((word for word in reversed(real_words) if word.isalpha()), "")
 
 
 def _ratio(runs: Sequence[Run], others: Sequence[Run], columns: list[int]) -> float:

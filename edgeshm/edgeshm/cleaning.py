@@ -78,9 +78,9 @@ class Cleaner:
             due = np.zeros(len(raw), bool)
             due[again[again < len(raw)]] = True
             pending = np.flatnonzero(due)
-        cleaned, flags = cleaned.reshape(-1, self._width), flags.reshape(-1, self._width)
-        self._cleaned, self._flags = cleaned[-MEMORY:].copy(), flags[-MEMORY:].copy()
-        return cleaned[MEMORY:], flags[MEMORY:]
+        cleaned_rows, flag_rows = cleaned.reshape(-1, self._width), flags.reshape(-1, self._width)
+        self._cleaned, self._flags = cleaned_rows[-MEMORY:].copy(), flag_rows[-MEMORY:].copy()
+        return cleaned_rows[MEMORY:], flag_rows[MEMORY:]
 
     def _judge(self, reading: Floats, past: Floats, past_flags: Ints, channel: Ints) -> tuple[Floats, Ints]:
         """`past` and `past_flags` are (MEMORY, cell), newest first."""

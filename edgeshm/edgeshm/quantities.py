@@ -12,9 +12,9 @@ Quantity = Literal["response", "temperature", "weather", "raw", "housekeeping", 
 # The spellings of one unit are joined by "|", in the form that `_folded` gives.
 _UNITS: dict[Quantity | None, str] = {
     "temperature": "°c|degc|c|celsius|degreec|degreesc|degreescelsius|oc|摄氏度 °f|degf|f|fahrenheit|degreesf k|kelvin",
-    "response": "με|ue|uε|μe|μm/m|um/m|microstrain|ustrain|μstrain|微应变 ε mm|毫米 cm μm|um "
-    "m|meters|metres|米 in|inch|inches ft|feet mil|mils mm/m mrad μrad|urad rad arcsec arcmin kn|千牛 n mn kip|kips lbf "
-    "t|ton|tonne kg mpa ksi g mg gal m/s2 mm/s2 cm/s2",
+    "response": "με|ue|uε|μe|μm/m|um/m|microstrain|ustrain|μstrain|微应变 ε mm|毫米 cm "
+    "μm|um m|meters|metres|米 in|inch|inches ft|feet mil|mils mm/m mrad μrad|urad rad arcsec arcmin kn|千牛 n mn kip|kips lbf "
+    "t|ton|tonne kg mpa ksi g mg gal m/s2 mm/s2 cm/s2 mm/s",
     "weather": "w/m2|wm-2|w/m^2 kw/m2 mj/m2 lux %rh|rh% m/s|meters/second km/h mph|miles/hour knots hpa|mbar inhg mmhg",
     "raw": "hz digits|digit|dg ω|ohm|ohms kω|kohm|kohms mv/v mv ma counts",
     "housekeeping": "rn dbm",
@@ -28,16 +28,17 @@ _KNOWN = {
     for spelling in unit.split("|")
 }
 
+_NO_RESPONSE_FOLLOWS = r"(?!.*\b(strain|disp|defl|crack|tilt))"
 # The first match wins. Names are matched as lower-case words, with digits set apart.
 _WORDS: list[tuple[Quantity, str]] = [
     (
         "housekeeping",
         r"^(#|no|nr|n|id|idx|index|row|seq|sequence|count|sample|scan|line|unnamed \d+|index level \d+|array id)$"
         r"|^(rec|record|row|scan|sample|serial|sensor|device|node|logger|station) (no|nr|num|nbr|number|id)$"
-        r"|\b(record|recnum|counter|batt?v?|v ?batt?|batt\w+|supply|rssi|snr|status|state|flags?|alarm|reset|usb|rstar"
-        r"|quality|qc|checksum|uptime|firmware|coupler|host connected|end of file|stopped|p temp|ptemp)\b"
+        r"|\b(record|recnum|counter|batt?v?|v ?batt?|batt\w+|supply|rssi|snr|reset|usb|rstar"
+        r"|qc|checksum|uptime|firmware|coupler|host connected|end of file|stopped|p temp|ptemp)\b"
         r"|\b(panel|logger|cpu|board) temp|\bsignal (strength|level)"
-        r"|序号|编号|记录号|电池|电量|供电|信号强度|状态",
+        rf"|\b(status|state|flags?|alarm|quality)\b{_NO_RESPONSE_FOLLOWS}|序号|编号|记录号|电池|电量|供电|信号强度|状态",
     ),
     ("coordinate", r"^(gps )?(lat|lon|lng|long|depth|altitude|chainage)$|\b(lat|long)itude\b|[经纬]度|桩号|埋深"),
     ("direction", r"\bwind ?dir|\bwindrichtung|^wd\b|风向"),
@@ -46,8 +47,9 @@ _WORDS: list[tuple[Quantity, str]] = [
     ("temperature", r"\b(temp|tmp|temperat\w*|therm|thermistor|thermocouple|tt|rtd)\b|温度|气温"),
     (
         "weather",
-        r"\b(humid\w*|rh|\w*feuchte|wind\w*|gust|sun|sunshine|solar|slr|radiation|irradiance|ensoleillement|rain\w*"
-        r"|precip\w*|baro\w*|dew\w*|traffic)\b|\b(air|atmospheric) pressure|湿度|风速|风荷载|日照|辐射|雨量|降雨|气压|车流",
+        r"\b(humid\w*|rh|\w*feuchte|wind(speed|ge\w*)?|gust|sun|sunshine|solar|slr|radiation|irradiance|ensoleillement|rain\w*"
+        rf"|precip\w*|baro\w*|dew\w*|traffic)\b{_NO_RESPONSE_FOLLOWS}|\b(air|atmospheric) pressure"
+        r"|湿度|风速|风荷载|日照|辐射|雨量|降雨|气压|车流",
     ),
     (
         "response",
@@ -91,7 +93,7 @@ def unit_in(name: str) -> str:
     trailing = re.findall(r"(?:[,_ /])\s*([^\s,_(]{2,12}|[%°℃℉])\s*(?:\(.*)?$", name)
     trailing += re.findall(r"(?:, |^[Tt](?:emp\w*|\d+)_)([CFV])\b", name)
     doubtful = {"in", "min", "rn", "ma", "mn", "mg", "dg", "pa", "oc", "ms", "sec", "bar", "微应变"}
-    candidates = [unit for unit in bracketed[::-1] if unit not in ("N", "S")]
+    candidates = [unit for unit in bracketed[::-1] if unit not in ("N", "S", "T", "G", "M", "H")]
     candidates += [unit for unit in trailing if unit.lower() not in doubtful]
     return next((unit.strip() for unit in candidates if standard_unit(unit)), "")
 
@@ -114,7 +116,7 @@ def quantity_of(name: str, unit: str = "") -> Quantity | None:
     spoken = words(name.replace(f"({unit})", "").replace(f"[{unit}]", ""))
     matches = [quantity for quantity, pattern in _PATTERNS if pattern.search(spoken)]
     by_name = matches[0] if matches else None
-    if by_name in ("housekeeping", "coordinate", "direction", "rate"):
+    if by_name in ("housekeeping", "coordinate", "direction"):
         return by_name
     if by_unit is not None:
         # Rain is measured in millimetres too.

@@ -47,7 +47,7 @@ def find_troubles(channel: Channel, times: Ints, column: Floats, zone: str | Non
     if len(readings) < 0.05 * len(column) and (len(readings) < 24 or times[-1] - times[0] < 2 * DAY):
         found.append(Trouble("dead", f"only {len(readings)} readings", hopeless=True))
     elif end - times[-1] > max(DAY, 0.02 * span):
-        gone = end - times[-1] > max(7 * DAY, 0.3 * span)
+        gone = end - times[-1] > max(7 * DAY, 0.6 * span)
         found.append(Trouble("dead", f"nothing after {format_time(times[-1], zone)}", hopeless=bool(gone)))
     if is_temperature(channel):
         wrong = np.mean((readings < _TEMPERATURES[0]) | (readings > _TEMPERATURES[1]))

@@ -6,10 +6,10 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from logger_files import moments, noted_lines, read, readings, save, stamps
 
 from edgeshm.errors import InputError
 from edgeshm.files import delimited, limits
+from logger_files import moments, noted_lines, read, readings, save, stamps
 
 TIMES, VALUES = moments(), readings()
 ROWS = [(time, *row) for time, row in zip(TIMES, VALUES.tolist(), strict=True)]

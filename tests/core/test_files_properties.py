@@ -17,7 +17,6 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from logger_files import moments, read, readings, save, stamps
 
 from edgeshm.clock import HOUR
 from edgeshm.errors import InputError
@@ -25,6 +24,7 @@ from edgeshm.files.numerals import Notation
 from edgeshm.files.overview import as_json, as_text, overview
 from edgeshm.files.writing import write_table
 from edgeshm.table import Channel, Table
+from logger_files import moments, read, readings, save, stamps
 
 numbers = st.floats(-5000, 5000).map(lambda value: round(value, 4)).filter(lambda value: not 880 < abs(value) < 1001)
 names = st.text('abcxyzT019 .,;-=@"()微应变με°', min_size=1, max_size=12).map(lambda name: f"{name.strip()}q")

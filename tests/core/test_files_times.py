@@ -3,12 +3,12 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
-from logger_files import moments, noted_lines, read, save, stamps
 
 from edgeshm.clock import HOUR, MINUTE
 from edgeshm.errors import InputError
 from edgeshm.files import read_files
 from edgeshm.site import Site
+from logger_files import moments, noted_lines, read, save, stamps
 
 TIMES = moments(120, step=timedelta(minutes=30))
 

@@ -32,7 +32,10 @@ def _fit_channel(readings: Floats) -> tuple[Floats, float]:
 
     # Spikes and steps would swamp the autocorrelations, so they count as no change, as gaps do.
     ordinary = np.where(np.abs(changes) <= 5 * np.quantile(moves, 0.9), changes, 0)
-    coefficients = burg(ordinary / np.abs(ordinary).max(), ORDER, demean=False)[0]
+    with np.errstate(all="ignore"):  # a perfectly regular channel, such as a counter, leaves no error to divide by
+        coefficients = burg(ordinary / np.abs(ordinary).max(), ORDER, demean=False)[0]
+    if not np.isfinite(coefficients).all():
+        coefficients = np.zeros(ORDER)
     expected = sliding_window_view(np.concatenate([np.zeros(ORDER), ordinary[:-1]]), ORDER) @ coefficients[::-1]
     errors = np.abs(changes - expected)[seen]
 

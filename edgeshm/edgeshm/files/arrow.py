@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike, NDArray
 
 from edgeshm.arrays import Bools
@@ -31,8 +32,20 @@ def to_numpy(array: pa.Array, dtype: DTypeLike, null: float) -> NDArray[Any]:
     return np.where(present(array), values, null).astype(dtype, copy=False) if array.null_count else values
 
 
+def _offsets(texts: pa.Array) -> NDArray[np.int32]:
+    return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)
+
+
 def has_text(texts: pa.Array) -> Bools:
-    return np.diff(np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, 4 * texts.offset)) > 0
+    return np.diff(_offsets(texts)) > 0
+
+
+def endings(texts: pa.Array, length: int) -> NDArray[np.uint8] | None:
+    """(row, byte): the last bytes of each text, or None if one is shorter than that."""
+    offsets = _offsets(texts)
+    if not len(texts) or texts.null_count or np.diff(offsets).min() < length:
+        return None
+    return sliding_window_view(np.frombuffer(texts.buffers()[2], np.uint8), length)[offsets[1:] - length]
 
 
 def coded(texts: pa.Array) -> tuple[NDArray[np.int32], list[str]]:

@@ -12,6 +12,7 @@ from edgeshm.files.stamps import UNREAD, Stamps, day_start
 from edgeshm.site.files import DateOrder
 
 _SPOKEN: dict[DateOrder, str] = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_MOST_ROWS_WEIGHED = 500_000
 _FIX = 'In site.toml, set `date_order = "dmy"`, "mdy" or "ymd" under [files].'
 
 
@@ -80,7 +81,7 @@ def _unbroken(stamps: Stamps, orders: list[DateOrder]) -> list[DateOrder]:
     """The orders under which readings run on through midnight. The wrong one leaps a month or a year each night."""
     nights, yearly = {}, set()
     for order in orders:
-        times = np.unique(stamps.resolved(order))
+        times = np.unique(stamps.resolved(order)[:: len(stamps.times) // _MOST_ROWS_WEIGHED + 1])
         times = times[times != UNREAD]
         gaps, overnight = np.diff(times), np.diff(times // DAY) > 0
         usual = np.median(gaps[~overnight]) if not overnight.all() else 0

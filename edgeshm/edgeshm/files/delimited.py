@@ -6,6 +6,7 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
@@ -57,14 +58,21 @@ class DelimitedSheet:
         line = self.head_lines[plan.first]
         skipped = re.match(rb"(?:[^\r\n]*(?:\r\n|\n|\r(?!\n))){%d}" % (line - 1), self._start)
         start, self._start = self._start[skipped.end() if skipped else 0 :], b""
-        for stretch in chain([start], self._stretches):
-            for block, count in self._parse(stretch, line, plan, notes):
-                line += count
-                yield block
+        parsed = ((stretch, self._parse_orderly(stretch, plan)) for stretch in chain([start], self._stretches))
+        # The next stretch is read and parsed while the caller stores this one.
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, parsed, None)
+            while (current := coming.result()) is not None:
+                coming = reader.submit(next, parsed, None)
+                for block, count in self._blocks(*current, line, plan, notes):
+                    line += count
+                    yield block
 
-    def _parse(self, stretch: bytes, line: int, plan: Plan, notes: Notes) -> Iterator[tuple[Block, int]]:
+    def _blocks(
+        self, stretch: bytes, table: pa.Table | None, line: int, plan: Plan, notes: Notes
+    ) -> Iterator[tuple[Block, int]]:
         """Blocks with the number of lines that each used up. A refused stretch is split, to confine the slow way."""
-        if (table := self._parse_orderly(stretch, plan)) is not None:
+        if table is not None:
             yield _block_from_table(table, line, plan), len(table)
             return
         lines = stretch.splitlines(keepends=True)
@@ -80,7 +88,7 @@ class DelimitedSheet:
                 closing = (at for at, rest in enumerate(lines[stop : stop + _LINES_IN_A_CELL]) if rest.count(b'"') % 2)
                 stop += next(closing, -1) + 1
                 part = b"".join(lines[start:stop])
-            yield from self._parse(part, line + start, plan, notes)
+            yield from self._blocks(part, self._parse_orderly(part, plan), line + start, plan, notes)
             start = stop
 
     def _parse_orderly(self, stretch: bytes, plan: Plan) -> pa.Table | None:

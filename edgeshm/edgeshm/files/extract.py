@@ -1,5 +1,6 @@
 """One pass over a sheet, which takes out its stamps, numbers and labels."""
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from edgeshm.files.numerals import Notation, find_notation, numeral
 from edgeshm.files.series import Labels, is_label_name
 from edgeshm.files.sheet import Plan, Sheet, as_text
 from edgeshm.files.stamps import UNREAD, Stamps
+from edgeshm.files.writing import plain_cell
 from edgeshm.site.files import FileSettings
 
 
@@ -73,14 +75,15 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
             numbers[index] += values.data
         for index, known in vocabulary.items():
             rows, texts = coded(block.texts[index])
-            codes[index] += np.array([known.setdefault(t.strip(), len(known)) for t in texts], np.int32)[rows].data
+            texts = [unicodedata.normalize("NFC", plain_cell(text.strip())) for text in texts]
+            codes[index] += np.array([known.setdefault(text, len(known)) for text in texts], np.int32)[rows].data
         for clock, parts, failed in zip(clocks, stamps, unread, strict=True):
             failed += block.unread
             if written := [block.texts[column.index] for column in clock.texts]:
                 parts.append(clock.read_texts(written))
                 failed += block.lines[(parts[-1].times == UNREAD) & has_text(written[0])].tolist()
 
-    read = {index: np.frombuffer(values) for index, values in numbers.items()}
+    read: dict[int, Floats] = {index: np.frombuffer(values) for index, values in numbers.items()}
     labels = [Labels(c, np.frombuffer(codes[c.index], np.int32), list(vocabulary[c.index])) for c in labelled]
     extracts = []
     edges = [0, *(clock.columns[0].index for clock in clocks[1:]), plan.width]

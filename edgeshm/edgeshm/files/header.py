@@ -12,7 +12,7 @@ from edgeshm.files.notes import NoReadings
 from edgeshm.files.numerals import NO_READING, Cell, numeral
 from edgeshm.files.sheet import Sheet, as_text
 from edgeshm.files.stamps import by_pattern, is_clock, is_stamp
-from edgeshm.files.writing import FORMULA_STARTS
+from edgeshm.files.writing import plain_cell
 from edgeshm.quantities import is_time_name, standard_unit, unit_in
 from edgeshm.site.files import ColumnName, FileSettings
 
@@ -261,7 +261,7 @@ def _mostly_numbers(kinds: list[Kind]) -> bool:
 def _tidied(cell: Cell) -> str:
     """On one line, and without the apostrophe that keeps a spreadsheet from running it."""
     text = unicodedata.normalize("NFC", re.sub(r"\s*[\x00-\x1f]\s*", " ", as_text(cell))).strip()
-    return text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA_STARTS) else text
+    return plain_cell(text)
 
 
 def _at(row: list[str], column: int) -> str:

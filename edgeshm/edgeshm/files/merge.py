@@ -95,33 +95,51 @@ def merge(
             notes.add(piece.place, message, piece.lines[stray])
     limits.check_readings(len(times) * len(channels), pieces[0].place)
 
-    places = {} if in_order else {id(piece): np.searchsorted(times, piece.times) for piece in pieces}
-    conflicts = {id(piece): np.zeros(len(piece.times), bool) for piece in pieces}
+    placed = {id(piece): _Placement(piece.times, times) for piece in pieces}
     values = np.empty((len(channels), len(times)))
     for column, channel in zip(values, channels, strict=True):
-        if not in_order:
-            column.fill(np.nan)
-        for piece, readings in sources[channel.name]:
-            if in_order:
-                column[:] = readings.values
-            elif (differing := _fill(column, places[id(piece)], readings.values)).any() and channel.role != "ignored":
-                conflicts[id(piece)] |= differing
+        column.fill(np.nan)
+        for index, (piece, readings) in enumerate(sources[channel.name]):
+            placed[id(piece)].fill(column, readings.values, empty=index == 0, watched=channel.role != "ignored")
             readings.values = np.empty(0)
     for piece in pieces:
-        _report(piece, conflicts[id(piece)], notes)
+        _report(piece, placed[id(piece)].conflicts, notes)
     return Table(times[sound], values.T[sound], tuple(channels), zone)
+
+
+class _Placement:
+    """Where a piece's rows go among all the times. Slices stand in for indices where they can, as they copy nothing."""
+
+    def __init__(self, own: Ints, times: Ints) -> None:
+        self.conflicts = np.zeros(len(own), bool)
+        self._rows: Ints | slice = slice(None)
+        self._repeats: Ints = np.zeros(0, np.intp)
+        if not np.all(own[1:] > own[:-1]):
+            order = np.argsort(own, kind="stable")
+            is_first = np.append(True, np.diff(own[order]) > 0)
+            self._rows, self._repeats = order[is_first], order[~is_first]
+        distinct = own[self._rows]
+        start, last = np.searchsorted(times, distinct[[0, -1]])
+        self._places = slice(start, last + 1) if last + 1 - start == len(distinct) else np.searchsorted(times, distinct)
+        self._repeat_places = np.searchsorted(times, own[self._repeats])
+
+    def fill(self, column: Floats, readings: Floats, *, empty: bool, watched: bool) -> None:
+        """Put readings where the column has none yet, and mark the rows that differ from what it then holds."""
+        own = readings[self._rows]
+        if not empty:
+            held = column[self._places]
+            self.conflicts[self._rows] |= watched & _differ(held, own)
+            own = np.where(np.isnan(held), own, held)
+        column[self._places] = own
+        places, again = self._repeat_places, readings[self._repeats]
+        free = np.flatnonzero(np.isnan(column[places]) & ~np.isnan(again))[::-1]
+        column[places[free]] = again[free]  # backwards, since the last assignment to a place is the one that stays
+        self.conflicts[self._repeats] |= watched & _differ(column[places], again)
 
 
 def _distinct(times: Ints) -> Ints:
     times.sort(kind="stable")  # quick on runs that are already in order
     return times[np.append(True, times[1:] != times[:-1])]
-
-
-def _fill(column: Floats, places: Ints, readings: Floats) -> Bools:
-    """Put readings where the column has none yet, and say which of them differ from what it then holds."""
-    free = np.flatnonzero(np.isnan(column[places]) & ~np.isnan(readings))[::-1]
-    column[places[free]] = readings[free]  # backwards, since the last assignment to a place is the one that stays
-    return _differ(column[places], readings)
 
 
 def _differ(one: Floats, other: Floats) -> Bools:

@@ -36,7 +36,7 @@ def numeric_times(form: str | None, numbers: Sequence[Floats]) -> Floats:
         return _calendar(year, np.ones(len(year)), day, 12) + _clock(hhmm // 100, hhmm % 100, seconds)
     if len(numbers) == 4:
         return _calendar(numbers[0], numbers[1], numbers[2], 1) + time_of_day(numbers[3])
-    hour, minute, second = [*numbers[3:], 0.0, 0.0, 0.0][:3]
+    hour, minute, second = [*numbers[3:], *np.zeros((3, 1))][:3]
     return _calendar(numbers[0], numbers[1], numbers[2], 1) + _clock(hour, minute, second)
 
 

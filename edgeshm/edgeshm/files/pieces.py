@@ -63,7 +63,9 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
         clock = site.files.timezone or found.zone or site.timezone
         for rows, channels in _split(found, keys, notes):
             own, lines, zoned = local[rows], found.lines[rows], found.stamps.zoned[rows]
-            if clock and not zoned.all():
+            if clock and not zoned.any():
+                own = to_utc(own, lines, clock, found.place, notes)
+            elif clock and not zoned.all():
                 own = own.copy()
                 own[~zoned] = to_utc(own[~zoned], lines[~zoned], clock, found.place, notes)
             for channel in channels:

@@ -69,8 +69,8 @@ def _extract_all(paths: Sequence[Path], site: Site, notes: Notes) -> list[Extrac
         refusals += skipped
     if not extracts:
         raise max(refusals, key=lambda refusal: isinstance(refusal, NoTime), default=NoReadings("Give a logger file."))
-    for refusal in refusals:
-        notes.add("skipped", str(refusal))
+    for reason in map(str, refusals):
+        notes.add("skipped", reason)
     return extracts
 
 

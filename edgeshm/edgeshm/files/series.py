@@ -1,7 +1,6 @@
 """Long layouts, where labels in one or more columns say which sensor each row belongs to."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -113,7 +112,7 @@ def series_codes(labels: Sequence[Labels], rows: int) -> Ints:
 
 
 def label_at(labels: Sequence[Labels], row: int) -> str:
-    return unicodedata.normalize("NFC", ".".join(filter(None, (found.texts[found.codes[row]] for found in labels))))
+    return ".".join(filter(None, (found.texts[found.codes[row]] for found in labels)))
 
 
 def _repeats(times: Ints, labels: Sequence[Labels]) -> int:

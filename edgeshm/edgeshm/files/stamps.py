@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from edgeshm.arrays import Bools, Ints
 from edgeshm.clock import DAY, HOUR, MINUTE, SECOND, from_datetime
-from edgeshm.files.arrow import coded, present, text_array, to_numpy
+from edgeshm.files.arrow import coded, endings, present, text_array, to_numpy
 from edgeshm.site.files import DateOrder
 
 UNREAD = np.iinfo(np.int64).min
@@ -135,8 +135,10 @@ def read_stamps(columns: Sequence[pa.Array], pattern: str | None) -> Stamps:
     """From one column of text, or from a date column and a time column."""
     texts = columns[0]
     if len(columns) > 1:
-        days = texts if pattern else pc.replace_substring_regex(texts, r"[ T]0?0:00(:00(\.0*)?)?$", "")
-        texts = pc.binary_join_element_wise(days, *columns[1:], text_array([" "])[0])
+        dates = texts.dictionary_encode()
+        if not pattern:  # a spreadsheet gives each date a midnight of its own
+            texts = pc.replace_substring_regex(dates.dictionary, r"[ T]0?0:00(:00(\.0*)?)?$", "").take(dates.indices)
+        texts = pc.binary_join_element_wise(texts, *columns[1:], text_array([" "])[0])
     if pattern:
         return _read_by_pattern(texts, pattern)
     first = _STAMP_HERE.match(texts[0].as_py() or "") if len(texts) else None
@@ -148,7 +150,21 @@ def read_stamps(columns: Sequence[pa.Array], pattern: str | None) -> Stamps:
             return Stamps.known(to_numpy(texts.cast(iso), np.int64, UNREAD), zone)
         except pa.ArrowInvalid:
             pass
-    return _read_any(texts)
+    return _read_by_minute(texts) or _read_any(texts)
+
+
+def _read_by_minute(texts: pa.Array) -> Stamps | None:
+    """Where every stamp ends in :MM:SS, a fast logger's rows share all but their last two characters."""
+    ends = endings(texts, len(":MM:SS"))
+    if ends is None or np.any(ends[:, [0, 3]] != ord(":")) or np.any(ends[:, 4:] - np.uint8(ord("0")) > [5, 9]):
+        return None
+    minutes = pc.binary_slice(texts.view(pa.binary()), 0, -2).view(pa.string()).dictionary_encode()
+    zeros, nothing = text_array(["00", ""])
+    read = _read_any(pc.binary_join_element_wise(minutes.dictionary, zeros, nothing))
+    rows = to_numpy(minutes.indices, np.int32, 0)
+    seconds = (ends[:, 4:].astype(np.int64) - ord("0")) @ [10 * SECOND, SECOND]
+    times = np.where(read.times[rows] == UNREAD, UNREAD, read.times[rows] + seconds)
+    return Stamps(times, read.codes[rows], read.zoned[rows], read.dates, read.zone)
 
 
 def read_times_of_day(texts: pa.Array) -> Stamps:

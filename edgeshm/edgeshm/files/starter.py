@@ -25,7 +25,7 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
         f"name = {toml_value(site.name)}  # MQTT topics start with edgeshm/<name>/",
         f"timezone = {toml_value(table.zone)}"
         if site.timezone
-        else f"# timezone = {toml_value(table.zone or 'Asia/Shanghai')}  # the zone of times that are written without one",
+        else f"# timezone = {toml_value(table.zone or 'Asia/Shanghai')}  # for times written without a zone",
         '# step = "10min"  # the forecast grid; it must divide a day',
         "",
         "[mqtt]",

@@ -11,13 +11,18 @@ from edgeshm.cleaning import FILLED, REPAIRED
 from edgeshm.clock import format_time
 from edgeshm.table import Table
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROWS_AT_ONCE = 2048
 
 
 def safe_cell(text: str) -> str:
     """A user's text for a CSV cell. A leading apostrophe stops a spreadsheet from running it as a formula."""
-    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def plain_cell(text: str) -> str:
+    """The text that `safe_cell` was given."""
+    return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_STARTS) else text
 
 
 def write_table(table: Table, path: Path) -> None:

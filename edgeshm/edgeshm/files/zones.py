@@ -16,11 +16,12 @@ def to_utc(local: Ints, lines: Ints, zone: str, place: str, notes: Notes) -> Int
     """`local` is in the file's order, which is what tells the two passes through a repeated hour apart."""
     if not len(local):
         return local
-    day_of = local // DAY
-    days = np.unique(day_of[np.flatnonzero(np.diff(day_of, prepend=day_of[0] - 1))])
+    day_of = (local // DAY).astype(np.int32)
+    starts = np.append(0, np.flatnonzero(day_of[1:] != day_of[:-1]) + 1)
+    days, runs = np.unique(day_of[starts].astype(np.int64), return_inverse=True)
     mornings, evenings = _offsets(days * DAY - MINUTE, zone), _offsets((days + 1) * DAY, zone, fold=1)
-    times = local - mornings[np.searchsorted(days, day_of)]
-    newest_first = np.sum(np.diff(local) < 0) > np.sum(np.diff(local) > 0)
+    times = local - np.repeat(mornings[runs], np.diff(starts, append=len(local)))
+    newest_first = np.count_nonzero(local[1:] < local[:-1]) > np.count_nonzero(local[1:] > local[:-1])
     for day in days[mornings != evenings]:
         rows = np.flatnonzero(day_of == day)[:: -1 if newest_first else 1]
         times[rows] = _changeover(local[rows], lines[rows], zone, place, notes)

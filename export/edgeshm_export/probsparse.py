@@ -12,8 +12,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgeshm_export.trt.plan import OPERATOR
 
-__all__ = ["DOMAIN", "OPERATOR", "OPSET", "SELECTION", "expand", "has_nodes"]
-
 DOMAIN = "edgeshm"
 OPSET = 17
 # In the name of every node that helps to choose the queries. These stay in float32 at any precision.
@@ -74,16 +72,13 @@ def _spell_out(op: _Writer, node: onnx.NodeProto, result: onnx.TypeProto.Tensor)
     head_width = features // heads
     real = helper.tensor_dtype_to_np_dtype(result.elem_type).type
 
-    def by_head(part: str) -> str:
-        return op("Transpose", op("Reshape", part, [batch, length, heads, head_width]), perm=[0, 2, 1, 3])
-
     op.scope = f"{node.name}/"
-    queries, keys, values = op.several(3, "Split", packed, [features] * 3, axis=2)
-    keys = by_head(keys)
+    by_head = op("Transpose", op("Reshape", packed, [batch, length, 3 * heads, head_width]), perm=[0, 2, 1, 3])
+    queries, keys, values = op.several(3, "Split", by_head, [heads] * 3, axis=1)
 
     op.scope = f"{node.name}{SELECTION}"
     sampled = op("Cast", op("Gather", keys, sample, axis=2), to=TensorProto.FLOAT)
-    scored = op("Cast", by_head(queries), to=TensorProto.FLOAT)
+    scored = op("Cast", queries, to=TensorProto.FLOAT)
     products = op("MatMul", sampled, op("Transpose", scored, perm=[0, 1, 3, 2]))
     mean = op("Div", op("ReduceSum", products, [2], keepdims=0), np.float32(length))
     scores = op("Sub", op("ReduceMax", products, axes=[2], keepdims=0), mean)
@@ -91,9 +86,8 @@ def _spell_out(op: _Writer, node: onnx.NodeProto, result: onnx.TypeProto.Tensor)
 
     # Each head of each token is a row of one table, because whole rows move several times faster than elements.
     op.scope = f"{node.name}/"
-    table = [batch * length * heads, head_width]
-    first_rows = np.arange(batch)[:, None, None] * length * heads + np.arange(heads)[:, None]
-    rows = op("Add", op("Mul", chosen, heads), first_rows)
+    table, unfolded = [batch * heads * length, head_width], [batch, heads, length, head_width]
+    rows = op("Add", chosen, length * np.arange(batch * heads).reshape(batch, heads, 1))
     picked = op("Gather", op("Reshape", queries, table), rows, axis=0)
     logits = op("Mul", op("MatMul", picked, op("Transpose", keys, perm=[0, 1, 3, 2])), real(head_width**-0.5))
     if masked:
@@ -102,8 +96,8 @@ def _spell_out(op: _Writer, node: onnx.NodeProto, result: onnx.TypeProto.Tensor)
         # A matrix product, because TensorRT 10.3 turns CumSum into a loop.
         means = op("MatMul", (visible / visible.sum(1, keepdims=True)).astype(real), values)
     else:
-        means = op("Expand", op("ReduceMean", values, axes=[1]), [batch, length, features])
-    attended = op("MatMul", op("Softmax", logits, axis=3), by_head(values))
+        means = op("Expand", op("ReduceMean", values, axes=[2]), unfolded)
+    attended = op("MatMul", op("Softmax", logits, axis=3), values)
     context = op("ScatterND", op("Reshape", means, table), op("Unsqueeze", rows, [3]), attended)
-    op("Reshape", context, [batch, length, features])
+    op("Reshape", op("Transpose", op("Reshape", context, unfolded), perm=[0, 2, 1, 3]), [batch, length, features])
     op.nodes[-1].output[0] = node.output[0]

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from edgeshm.arrays import Floats
 from edgeshm.forecasting.spec import Shape
 from edgeshm.runner import Runner
-from edgeshm_export.probsparse import DOMAIN, OPERATOR, OPSET
+from edgeshm_export.probsparse import DOMAIN, OPSET
+from edgeshm_export.trt.plan import OPERATOR
 from edgeshm_train.networks.attention import ProbSparse
 
 
@@ -84,6 +85,8 @@ def _floats(name: str, sizes: tuple[int, ...]) -> onnx.ValueInfoProto:
 
 
 def torch_runner(network: nn.Module) -> Runner:
+    """On the CPU even where there is a GPU, whose TF32 arithmetic is too coarse for a reference."""
+
     @torch.inference_mode()
     def run(past: Floats, future: Floats) -> Floats:
         return network(torch.tensor(past), torch.tensor(future)).numpy()

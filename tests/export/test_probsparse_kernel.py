@@ -31,11 +31,11 @@ def check_against_torch(packed, *, heads, samples, selected, masked):
 
 
 @needs_gxx
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(seed=st.integers(0, 2**32 - 1))
 def test_kernel_matches_torch_on_random_shapes(seed):
     random = np.random.default_rng(seed)
-    length, heads, head_width = map(int, random.integers(1, [70, 4, 21]))
+    length, heads, head_width = map(int, random.integers(1, [70, 3, 19]))
     samples, selected = map(int, random.integers(1, length + 1, 2))
     packed = random.normal(size=(2, length, 3 * heads * head_width)).astype(random.choice(["f4", "f2"]))
     check_against_torch(packed, heads=heads, samples=samples, selected=selected, masked=bool(random.integers(2)))

@@ -39,8 +39,9 @@ def libraries(tmp_path_factory):
 
 
 @needs_gxx
-@pytest.mark.parametrize("version", ["10.3", "10.13", "11.4"])
-def test_on_nvidias_bindings(version, libraries, informer):
+# 10.13 has the bindings of 10.3 and the strong typing of 11, so a few of the tests are enough there.
+@pytest.mark.parametrize(("version", "only"), [("10.3", ""), ("10.13", "every or fields or fp16-True"), ("11.4", "")])
+def test_on_nvidias_bindings(version, only, libraries, informer):
     bindings = Path(sys.prefix, "tensorrt-bindings", version)
     if not (bindings.exists() and find_spec("cuda")):
         pytest.skip(f"needs cuda-bindings, and TensorRT's bindings in {bindings}: see docs/jetson.md")
@@ -52,6 +53,8 @@ def test_on_nvidias_bindings(version, libraries, informer):
             "-m",
             "pytest",
             "-q",
+            "-k",
+            only,
             "--noconftest",
             "-p",
             "no:cacheprovider",

@@ -9,7 +9,7 @@ from edgeshm.cli import alarms, clean, compare, demo, export, forecast, gateway,
 from edgeshm.errors import InputError
 
 # The extra that brings each optional library.
-_EXTRAS = dict.fromkeys(("torch", "statsmodels", "vmdpy", "onnx", "onnxscript", "matplotlib", "scipy", "tqdm"), "train")
+_EXTRAS = dict.fromkeys(("torch", "statsmodels", "vmdpy", "onnx", "tabulate", "scipy", "tqdm"), "train")
 _EXTRAS |= {"amqtt": "demo"}
 
 app = typer.Typer(

@@ -17,6 +17,14 @@ from edgeshm.forecasting.windows import Encoded, Series, Shape, interpolation, m
 
 _TOKEN_HOURS = 3
 _KNOTS_AN_HOUR = 2
+PAST_PARTS = {
+    "The target's departures from its daily profile": 24,
+    "What its driver explains of them": 24,
+    "The driver's departures": 12,
+    "Gaps in the target": 6,
+    "The strength of the day's cycle": 1,
+    "Gaps in the driver": 1,
+}
 _PAST_FEATURES, _FUTURE_FEATURES = 68, 100
 
 

@@ -131,7 +131,7 @@ def trained(models: Path, channels: int, days: int) -> tuple[Path, Table]:
 
 
 def plain_logger(bench: Bench, messages: list[bytes]) -> float:
-    """Seconds for the usual script: paho, json and a row for each reading, committed before the acknowledgement."""
+    """Readings a second for the usual script: paho, json and a row a reading, committed before each acknowledgement."""
     db = sqlite3.connect(bench.folder / "plain.db")
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
     db.execute("CREATE TABLE readings (time, channel, value, PRIMARY KEY (time, channel)) WITHOUT ROWID")
@@ -155,20 +155,20 @@ def plain_logger(bench: Bench, messages: list[bytes]) -> float:
     began = time.monotonic()
     client.connect("127.0.0.1", bench.port)
     client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    while len(stored) < len(messages):
+    while len(stored) < 1000:
         client.loop(0.1)
-    return time.monotonic() - began
+    return sum(stored) / (time.monotonic() - began)
 
 
 def rate(_models: Path) -> None:
     """A backlog, from the gateway's first word to the alarm on its last reading."""
-    for channels, seconds, rows_each in ((500, 4000, 4), (1, 10_000, 1)):
+    for channels, seconds, rows_each in ((500, 4000, 4), (1, 40_000, 1)):
         table = each_second(simulate(days=1, targets=max(1, channels - 2), drivers=2 * (channels > 1)), seconds)
         table.values[-1, 0] = 2e6
         with Bench(table.names) as bench:
             bench.start()
             bench.stop()
-            plain_s = plain_logger(bench, list(payloads(table, rows_each)))
+            plain = plain_logger(bench, list(payloads(table, rows_each)))
             launched = time.monotonic()
             bench.start()
             bench.until(lambda: any(b'"limit"' in one.payload for one in bench.heard[-20:]))
@@ -176,8 +176,8 @@ def rate(_models: Path) -> None:
             bench.stop()
             drained_s -= bench.start()
             print(
-                f"{channels * rows_each} readings a message: {table.values.size / drained_s:,.0f} readings/s stored "
-                f"and checked in {peak:.0f} MB; a plain paho and SQLite script stores {table.values.size / plain_s:,.0f}/s"
+                f"{channels * rows_each} readings a message: {table.values.size / drained_s:,.0f} readings/s "
+                f"in {peak:.0f} MB; a plain paho and SQLite script stores {plain:,.0f}/s"
             )
 
 

@@ -16,6 +16,7 @@ from edgeshm.folder import Model
 from edgeshm.quantities import standard_unit
 from edgeshm.site import Site
 from edgeshm.table import Channel
+from edgeshm_device.health import zone_fault
 from edgeshm_device.mqtt.link import connected
 from edgeshm_device.payloads.decoder import Decoder, reading_topics
 from edgeshm_device.payloads.stamps import wall_time
@@ -56,6 +57,8 @@ def examine(site: Site, model_folder: Path | None, state: Path, listen_s: float)
     zone = site.timezone or (model.manifest.zone if model else None)
     yield from _settings(site, model)
     yield finding
+    if fault := zone_fault(site, loaded):
+        yield Finding("FAIL", "model", fault)
     yield _gpu(model, gpu_faults)
     yield _limits(site, channels.values())
     yield from _disk(site, state, heard)

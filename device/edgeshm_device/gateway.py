@@ -70,6 +70,7 @@ class Gateway:
         self._kept_origin: int | None = None
         self._monitor: object = None
         self._sensors_seen: bool | None = None
+        self._guarded(self._recall_subscriptions)
 
     @property
     def ledger(self) -> Ledger:
@@ -77,8 +78,6 @@ class Gateway:
 
     def turn(self, wait_s: float = 0.1) -> None:
         """One pass of the loop, waiting at most `wait_s` for a message."""
-        if self._monitor is None:
-            self._guarded(self._recall_subscriptions)
         if self.ledger.store.durable:
             self._waiting += self.link.receive(0 if self._waiting else wait_s)
         else:
@@ -156,7 +155,8 @@ class Gateway:
 
     def _commit_is_due(self, now: float) -> bool:
         if self._oldest_uncommitted is None:
-            return self.ledger.urgent or now - self._committed_at >= _IDLE_COMMIT_S
+            patience_s = 1 if self.ledger.store.has_deliveries else _IDLE_COMMIT_S
+            return self.ledger.urgent or now - self._committed_at >= patience_s
         overdue = now - self._oldest_uncommitted >= self.ledger.site.storage.commit_every / SECOND
         return self.ledger.urgent or overdue or self.link.may_be_stalled
 

@@ -102,6 +102,11 @@ def test_with_a_model_unknown_channels_are_counted_and_the_rest_is_kept(rig, mod
     assert "'typo' is an unknown channel" in rig.gateway.inbox.last_rejection
 
 
+def test_a_model_trained_with_no_zone_is_reported_on_a_site_that_has_one(rig, model_folder):
+    rig.configure(top='timezone = "Asia/Shanghai"')
+    assert "train again" in rig.start(model_folder).await_event("system", channel="time zone")["message"]
+
+
 @pytest.mark.parametrize("harm", ["missing", "unexported", "damaged"])
 def test_a_bad_model_is_explained_and_limits_go_on(rig, model_folder, tmp_path, harm):
     folder = tmp_path / "model"

@@ -138,6 +138,20 @@ def test_loggers_own_formats(source, payload, name):
     assert (rows(decoded), decoded.fault) == ([(TEN, {name: 12.5})], None)
 
 
+@pytest.mark.parametrize(
+    ("source", "payload", "said"),
+    [
+        ({}, {"time": 1, "x" * 150: [0] * 400_000}, "more than 10000 fields"),
+        ({}, [{"time": 1, "a": 0}] * 52_000, "over 102400 readings"),
+        ({"format": "csijson"}, CSIJSON | {"head": {"fields": [{"name": "x" * 9999}] * 2}}, "field names"),
+    ],
+    ids=["fields", "rows", "names"],
+)
+def test_small_payloads_cannot_swell_in_memory(source, payload, said):
+    compact = json.dumps(payload, separators=(",", ":")).encode()
+    assert said in decode(compact, "in", sources=[{"topic": "in", **source}]).fault
+
+
 def test_fields_are_chosen_renamed_and_scaled():
     fields = {"a": {"channel": "S1", "scale": 2, "offset": -1}, "b": "S2"}
     source = {"topic": "in", "format": "influx", "fields": fields}

@@ -12,10 +12,10 @@ from edgeshm.site import Site
 from edgeshm.site.gateway import Source
 from edgeshm_device.mqtt.link import Message
 from edgeshm_device.mqtt.topics import Topics
-from edgeshm_device.payloads.formats import READERS, PayloadError, Record, follow, parse_json, read_own
+from edgeshm_device.payloads.formats import LONGEST_NAME, READERS, PayloadError, Record, follow, parse_json, read_own
 from edgeshm_device.payloads.stamps import Stamp, StampRule
 
-LONGEST_NAME = 200
+_READINGS_PER_KB = 100  # denser messages would take far more memory than their size suggests
 _DEFAULT_UNITS = {"influx": "ns", "senml": "s"}
 
 
@@ -66,7 +66,11 @@ class Decoder:
         try:
             self.check_size(message)
             source, rule, records = self._records(message, decoded)
+            most = room = self._max_payload_kb * _READINGS_PER_KB
             for record in records:
+                room -= max(2, len(record.fields))
+                if room < 0:
+                    raise PayloadError(f"it has over {most} readings; send less at once, or raise `max_payload_kb`")
                 try:
                     fields = _mapped(record, source, message.topic) if source else record.fields
                     stamp = rule.read(record.stamp, None if message.retained else now)

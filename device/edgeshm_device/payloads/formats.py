@@ -8,6 +8,9 @@ from pydantic_core import from_json
 
 from edgeshm.site.gateway import Source
 
+LONGEST_NAME = 200
+_MOST_FIELDS = 10_000
+
 
 class PayloadError(ValueError):
     """A message, or a part of one, cannot be used."""
@@ -51,8 +54,12 @@ def _expect(found: Any, kind: type, name: str) -> Any:
     return found
 
 
+def _is_name(given: object) -> bool:
+    return isinstance(given, str) and len(given) <= LONGEST_NAME
+
+
 def _paired(names: list[Any], values: Any, name: str) -> dict[str, Any]:
-    if len(_expect(values, list, name)) != len(names) or not all(isinstance(one, str) for one in names):
+    if len(_expect(values, list, name)) != len(names) or not all(map(_is_name, names)):
         raise PayloadError(f"its `{name}` do not match its field names")
     return dict(zip(names, values, strict=True))
 
@@ -92,10 +99,12 @@ def _read_json(payload: bytes, source: Source, _topic: str) -> Iterator[Record]:
 
 def _flatten(fields: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested objects and arrays become dotted names, as decoders often give them: `tilt.x`."""
-    if len(prefix) > 200:
+    if len(prefix) > LONGEST_NAME:
         raise PayloadError("its field names are too long or too deeply nested")
     flat: dict[str, Any] = {}
     for name, value in fields.items():
+        if isinstance(value, list | dict) and len(flat) + len(value) > _MOST_FIELDS:
+            raise PayloadError(f"a record has more than {_MOST_FIELDS} fields")
         if isinstance(value, list):
             value = {str(index): item for index, item in enumerate(value)}
         if isinstance(value, dict):
@@ -136,7 +145,7 @@ def _read_senml(payload: bytes, _source: Source, _topic: str) -> Iterator[Record
         names: list[Any] = [base["bn"], record.get("n", "")]
         if not all(type(part) in (int, float) and not abs(part) > 1e300 for part in parts):
             raise PayloadError("a SenML time or value is not a finite number")
-        if not all(isinstance(name, str) and len(name) <= 200 for name in names):
+        if not all(map(_is_name, names)):
             raise PayloadError("a SenML name is not short text")
         time = parts[0] + parts[1]
         yield Record(Relative(time) if time < 2**28 else time, {"".join(names): parts[2] + parts[3]})

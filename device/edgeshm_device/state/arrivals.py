@@ -5,7 +5,8 @@ from collections.abc import Collection
 import msgspec
 import numpy as np
 
-from edgeshm_device.payloads.decoder import LONGEST_NAME, Decoded, Row
+from edgeshm_device.payloads.decoder import Decoded, Row
+from edgeshm_device.payloads.formats import LONGEST_NAME
 from edgeshm_device.payloads.stamps import Clock
 from edgeshm_device.state.entries import Readings
 from edgeshm_device.state.recent import Recent

@@ -69,6 +69,10 @@ class Store:
             self._db.close()
             raise
 
+    @property
+    def has_deliveries(self) -> bool:
+        return bool(self._delivered)
+
     def commit(self) -> None:
         if self._delivered:
             self._db.executemany("DELETE FROM outbox WHERE route = ? AND line = ?", self._delivered)

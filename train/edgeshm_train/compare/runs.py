@@ -29,7 +29,7 @@ class Run:
 
 def run_recipe(table: Table, site: Site, recipe: Recipe, kept: Path, mapper: Mapper = map) -> list[Run]:
     """`kept` is the folder of finished tasks."""
-    tasks = {}
+    tasks: dict[Path, Task] = {}
     for split in splits(table, site, recipe):
         of_split = split_key(split)
         tasks |= {kept / f"{task_key(task, of_split)}.json": task for task in tasks_for(split, recipe)}

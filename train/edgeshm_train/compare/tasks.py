@@ -6,12 +6,12 @@ import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
 from edgeshm.arrays import Floats, Stored
 from edgeshm.forecasting.prediction import encode_sites, predict
-from edgeshm.forecasting.site_view import SiteView
 from edgeshm.forecasting.spec import View
 from edgeshm.forecasting.windows import mean
 from edgeshm.site.training import TrainSettings
@@ -113,7 +113,7 @@ def _view(name: str, split: Split) -> View:
     if split.protocol == "time":
         return view
     low, high = np.fmin.reduce(known.values), np.fmax.reduce(known.values)
-    return SiteView(**dict(view) | {"centres": low, "scales": np.where(high > low, high - low, 1)})
+    return view.model_copy(update={"centres": low, "scales": np.where(high > low, high - low, 1)})
 
 
 def _candidate(name: str, view: View, recipe: Recipe, repeat: int) -> Candidate:
@@ -124,7 +124,7 @@ def _candidate(name: str, view: View, recipe: Recipe, repeat: int) -> Candidate:
     papers = candidate(name, view.shape, settings)
     given = recipe.training.model_dump(exclude_none=True)
     # The papers run every epoch in full, at a constant rate. A short run needs its own rate, warmed up and annealed.
-    whole = {"epoch_steps": None, "patience": given.get("epochs", papers.plan.epochs)}
+    whole: dict[str, Any] = {"epoch_steps": None, "patience": given.get("epochs", papers.plan.epochs)}
     return replace(papers, plan=replace(papers.plan, annealed="learning_rate" in given, **whole | given))
 
 
@@ -142,7 +142,7 @@ def _errors(task: Task, forecast: Floats) -> Errors:
     return measure(forecast, truth)
 
 
-def _since(wall: float, cpu: float) -> dict[str, float]:
+def _since(wall: float, cpu: float) -> dict[str, Any]:
     return {"training_s": time.perf_counter() - wall, "training_cpu_s": time.process_time() - cpu}
 
 

@@ -47,23 +47,9 @@ def test_on_nvidias_bindings(version, only, libraries, informer):
         pytest.skip(f"needs cuda-bindings, and TensorRT's bindings in {bindings}: see docs/jetson.md")
     export_graphs(informer, Graphs(informer), "fp32")
     paths = {"LD_LIBRARY_PATH": libraries, "PYTHONPATH": bindings, "EXPORTED_MODEL": informer.folder}
-    done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "-k",
-            only,
-            "--noconftest",
-            "-p",
-            "no:cacheprovider",
-            ACCELERATOR / "on_bindings.py",
-        ],
-        env=os.environ | {name: str(path) for name, path in paths.items()},
-        capture_output=True,
-        text=True,
-    )
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-k", only, ACCELERATOR / "on_bindings.py"]
+    environment = os.environ | {name: str(path) for name, path in paths.items()}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -87,12 +87,12 @@ class Commissioning(Stored):
 class DetectorFit(Stored):
     """`centre` and `swing` scale every channel. `baselines` run from the most drivers to none, so that one is left
     when a driver fails. `coldest` and `warmest` bound each driver's daily mean in training, and `disagreement` is, for
-    each test, how far a driver's change usually departs from the others'. `offsets` are the declared totals at `end`.
+    each test, how far a driver's change usually departs from the others'. `offsets` are those that training applied.
     """
 
     end: int
     span: int
-    offsets: dict[str, float]
+    offsets: dict[str, list[tuple[int, float]]]
     centre: StoredFloats
     swing: StoredFloats
     health: HealthFit

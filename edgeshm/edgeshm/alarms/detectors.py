@@ -1,6 +1,7 @@
 """The model's detectors, once an hour: `sensor` faults first, then `shift` and `drift` on the channels that work."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -120,7 +121,7 @@ class Detectors:
                 yield self._distrust(time, *misleading, changes[0])
             elif changes:
                 # Worded first, because holding a change makes the hours before it void.
-                yield from [self._say.change(time, change, self._structure, widening) for change in changes]
+                yield from [self._say.change(time, self._graded(c), self._structure, widening) for c in changes]
                 self._hold(time, changes)
 
     def _sensor_faults(self, time: int) -> Iterator[Finding]:
@@ -166,6 +167,12 @@ class Detectors:
         else:
             news = not (shift and settling) or change.level > shift.level
         return news and not self._health.doubtful(change.windows.after)[self._structure.targets[change.target]]
+
+    def _graded(self, change: Change) -> Change:
+        """A further, smaller shift does not lower the standing alarm."""
+        held = self.verdicts.shift.get(self._target_names[change.target])
+        further = held and change.windows.test.kind == "shift"
+        return replace(change, level=max(change.level, held.level)) if held and further else change
 
     def _hold(self, time: int, changes: list[Change]) -> None:
         structure, windows = self._structure, changes[0].windows

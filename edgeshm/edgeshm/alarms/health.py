@@ -111,7 +111,8 @@ class Health:
         state, day = self.state, self._day
         totals, was = state.day.sum(axis=0), state.faults
         spikes, rough = np.minimum(totals[_UP], totals[_DOWN]), totals[_ROUGH]
-        flipping = state.leaps[:, 1].max(axis=0) < 2 * self._spell
+        just_leapt = state.leaps[:, 0].min(axis=0) < 2 * day
+        flipping = just_leapt & (state.leaps[:, 1].max(axis=0) < 2 * self._spell)
         faults = np.array(
             [
                 totals[_IMPOSSIBLE] > 0,
@@ -123,6 +124,6 @@ class Health:
         if was.any():
             # A fault ends only when the sensor is seen to work, not when it falls silent.
             faults[[0, 2, 3]] |= was[[0, 2, 3]] & (totals[_SEEN] < day / 3)
-            faults[2] |= was[2] & ((spikes > 0) | (state.leaps[:, 0].min(axis=0) < 2 * day))
+            faults[2] |= was[2] & ((spikes > 0) | just_leapt)
             faults[3] |= was[3] & (rough > day / 12)
         return faults

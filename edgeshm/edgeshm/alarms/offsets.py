@@ -39,7 +39,10 @@ def offset_readings(offsets: Offsets, times: Ints, columns: Ints, values: Floats
 
 
 def apply_offsets(table: Table, site: Site) -> Table:
-    offsets = declared_offsets(site, table.names, table.zone)
+    return offset_table(table, declared_offsets(site, table.names, table.zone))
+
+
+def offset_table(table: Table, offsets: Offsets) -> Table:
     if not offsets:
         return table
     values = table.values.copy()

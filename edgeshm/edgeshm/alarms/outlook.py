@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from edgeshm.alarms.events import Finding, Placed, amount
+from edgeshm.alarms.offsets import Offsets, offset_at
 from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats
 from edgeshm.clock import DAY, format_duration
@@ -29,13 +30,17 @@ class Recent(msgspec.Struct):
 
 
 class Outlook:
-    def __init__(self, site: Site, model: Model, runner: Runner, rescale: Floats, warned: set[tuple[str, str]]) -> None:
+    def __init__(
+        self, site: Site, model: Model, runner: Runner, rescale: Offsets, warned: set[tuple[str, str]]
+    ) -> None:
         """`rescale` is how far the steps lie above the limits' scale. `warned` holds the standing (channel, rule)."""
         self.forecaster = Forecaster(model, runner, site)
         self.fault: str | None = None
         self._grid, self._channels = model.manifest.grid, model.manifest.channels
         self._every = max(1, site.alarms.forecast_every // self._grid.step)
-        self._likely, self._rescale, self._warned = site.alarms.forecast_probability, rescale, warned
+        self._likely, self._warned = site.alarms.forecast_probability, warned
+        end = model.manifest.detectors.end
+        self._rescale = np.array([offset_at(rescale, column, end) for column in range(len(self._channels))], float)
         self._limits = [
             (column, limit)
             for column, channel in enumerate(self._channels)
@@ -45,7 +50,7 @@ class Outlook:
         ]
         self._columns = np.array([column for column, _ in self._limits], int)
         bounds = np.array([(limit.below, limit.above) for _, limit in self._limits], float).reshape(-1, 2)
-        self._below, self._above = bounds.T + rescale[self._columns]
+        self._below, self._above = bounds.T + self._rescale[self._columns]
         blank = np.full((_RECENT_DAYS, len(self._channels)), np.nan)
         self.recent = Recent(blank, blank.copy())
 

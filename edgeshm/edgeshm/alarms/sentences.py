@@ -39,9 +39,10 @@ class Sentences:
     def change(self, time: int, change: Change, structure: Structure, widening: float) -> Finding:
         windows, column = change.windows, int(structure.targets[change.target])
         (name, unit), swing, test = self._named(column), float(self._fit.swing[column]), change.windows.test
-        recent, size = windows.recent[0][1], change.size * swing
+        recent = structure.hours_since(change) if test.kind == "shift" else windows.recent[0][1]
+        size, since = change.size * swing, recent if test.kind == "shift" else windows.before
         value = float(median(structure.memory.means[-recent:, column])) - self._added(column, time)
-        began = self._fit.end if test is BASELINE else time - windows.before * self._cadence.length
+        began = self._fit.end if test is BASELINE else time - since * self._cadence.length
         when = "around" if test.kind == "shift" else "since"
         message = (
             f"{name} read {amount(value, unit, resolution=size)} over the last {self._span(recent)} where "

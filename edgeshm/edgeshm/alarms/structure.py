@@ -173,6 +173,15 @@ class Structure:
             return known
         return windows.earlier_level(self.memory.residuals, self._now)[0] - self.level()
 
+    def hours_since(self, change: Change) -> int:
+        """How many of the last hours lie on the new side of a shift."""
+        windows, moved = change.windows, change.moved[change.target]
+        halfway = windows.earlier_level(self.memory.residuals, self._now)[0, change.target] + moved / 2
+        sides = np.nan_to_num(
+            np.sign((self.memory.residuals[: -windows.before - 1 : -1, change.target] - halfway) * moved)
+        )
+        return int(sides.cumsum().argmax()) + 1
+
     def driver_levels_before(self, windows: Windows) -> Floats:
         drivers = self.scaled(self._drivers[0], len(self.memory.means))
         return trailing_median(drivers, np.array([len(drivers) - 1 - windows.before]), self._day)[0]
@@ -198,7 +207,7 @@ class Structure:
         there = ~(np.isnan(memory.means[-self._reach :, everyone]) | memory.void[-self._reach :, everyone])
         if there.all():
             return 0
-        wanted = ~np.isnan(memory.means[-self._reach :, self.targets]).all(axis=1)
+        wanted = (~np.isnan(memory.means[-self._reach :, self.targets])).sum(axis=1) > 0
         good = np.ones(len(memory.means[0]), bool)
         for rows in (max(self._day // 4, 2), self._reach):
             good[everyone] &= 2 * there[-rows:].sum(axis=0) >= wanted[-rows:].sum()

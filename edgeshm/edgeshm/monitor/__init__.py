@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgeshm.alarms.context import Context
 from edgeshm.alarms.detectors import Detectors
 from edgeshm.alarms.events import ALL_CHANNELS, Alarm, Command, Event, Finding, Placed
 from edgeshm.alarms.lifecycle import LifeCycle, Standing, check_command
@@ -47,6 +48,7 @@ class Monitor:
         self._silence = Silence(site, self.channels, self.grid)
         self._verdicts = saved.verdicts if saved else Verdicts()
         self._outlook, self._detectors = self._new_outlook(), self._new_detectors()
+        self._context = Context(self.channels, sum(bool(settings.limits) for settings in site.channels.values()))
         self._ticked = 0
         if saved:
             self._restore(saved)
@@ -74,10 +76,20 @@ class Monitor:
         """Readings in the order of their arrival."""
         found: list[tuple[int, int, Finding]] = []
         pieces = self._intake.read(np.asarray(times, np.int64), np.asarray(columns, np.intp), np.asarray(values, float))
+        closed = []
         for piece in pieces:
+            if isinstance(piece, Steps):
+                closed.append(piece)
             found += [(place, isinstance(piece, Steps), finding) for place, finding in self._examine(piece)]
         found.sort(key=lambda entry: entry[:2])
-        return self._announce(finding for _, _, finding in found)
+        temperatures, alarms = (
+            self._context.temperatures(closed, [entry[0] for entry in found]),
+            self._life.state.alarms,
+        )
+        return self._announce(
+            self._context.add(finding, temperature, alarms.values())
+            for (_, _, finding), temperature in zip(found, temperatures, strict=True)
+        )
 
     def tick(self, elapsed: int) -> list[Event]:
         """Time has passed on a monotonic clock."""
@@ -138,6 +150,7 @@ class Monitor:
             phase=self.grid.phase,
             added=additions(intake),
             ticked=self._ticked,
+            temperature=self._context.temperature,
             trust=intake.trust,
             open=intake.open.state,
             latest=intake.latest,
@@ -206,7 +219,7 @@ class Monitor:
 
     def _restore(self, saved: Snapshot) -> None:
         intake, outlook, detectors = self._intake, self._outlook, self._detectors
-        self._ticked = saved.ticked
+        self._ticked, self._context.temperature = saved.ticked, saved.temperature
         restore_readings(saved, intake, self._silence.state)
         if not (self._model and detectors):
             return

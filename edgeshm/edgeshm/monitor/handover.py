@@ -13,6 +13,7 @@ def restore_readings(saved: Snapshot, intake: Intake, heard: Heard) -> None:
     intake.trust, heard.idle = saved.trust, saved.heard.idle
     carry(saved.latest, saved.names, intake.latest, names)
     carry(saved.open.newest, saved.names, opened.newest, names)
+    carry(saved.open.live_for, saved.names, opened.live_for, names)
     same_grid = _same_grid(saved, intake)
     for field in ("silent", "last", "gap") if same_grid else ("silent",):
         carry(getattr(saved.heard, field), [*saved.names, ""], getattr(heard, field), [*names, ""])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeshm.alarms.hours import Cadence
-from edgeshm.alarms.offsets import apply_offsets
+from edgeshm.alarms.offsets import apply_offsets, offset_table
 from edgeshm.arrays import Floats
 from edgeshm.clock import DAY
 from edgeshm.folder import Model
@@ -26,8 +26,8 @@ def with_rows(site: Site, model: Model, earlier: Table, start: int) -> Table:
     earlier = earlier.rows(start=int(np.searchsorted(earlier.times, start - _span(model) - DAY)))
     if not len(earlier.times):
         return kept
-    gridded = to_grid(apply_offsets(earlier.select(kept.channels), site), grid)
-    gridded = replace(gridded, values=gridded.values + Intake(site, model).rescale[: len(kept.channels)])
+    earlier = offset_table(apply_offsets(earlier.select(kept.channels), site), Intake(site, model).rescale)
+    gridded = to_grid(earlier, grid)
     return _overlaid(model, start, kept, gridded)
 
 
@@ -63,18 +63,18 @@ def with_hours(model: Model, intake: Intake, saved: Snapshot) -> Table:
 
 def additions(intake: Intake) -> dict[str, list[tuple[int, float]]]:
     """For each channel, the times from which something is added to its raw readings on the grid, and how much."""
-    entries = (
-        [(-(2**62), float(shift))] * bool(shift) + intake.offsets.get(column, [])
-        for column, shift in enumerate(intake.rescale)
-    )
+    entries = (intake.offsets.get(column, []) + intake.rescale.get(column, []) for column in intake.columns.values())
     return {name: added for name, added in zip(intake.columns, entries, strict=True) if added}
 
 
 def added_since(saved: Snapshot, intake: Intake, name: str, times: ArrayLike) -> Floats:
     """How much more is added to a channel's readings at `times` now than when the snapshot was taken."""
     column, times = intake.columns[name], np.asarray(times)
-    now = sum((offset * (times >= start) for start, offset in intake.offsets.get(column, ())), np.zeros(times.shape))
-    return now + intake.rescale[column] - sum(offset * (times >= start) for start, offset in saved.added.get(name, ()))
+    now, then = (
+        sum((offset * (times >= start) for start, offset in entries), np.zeros(times.shape))
+        for entries in (intake.offsets.get(column, []) + intake.rescale.get(column, []), saved.added.get(name, []))
+    )
+    return now - then
 
 
 def _span(model: Model) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from edgeshm.alarms.offsets import declared_offsets, offset_at, offset_readings
+from edgeshm.alarms.offsets import Offsets, declared_offsets, offset_at, offset_readings
 from edgeshm.alarms.readings import Readings, Rewind, Steps
 from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import DAY, HOUR, MINUTE, SECOND
@@ -52,13 +52,7 @@ class Intake:
         grid = model.manifest.grid if model else Grid(step=site.step or 10 * MINUTE, slack=())
         self.grid = grid.model_copy(update={"slack": grid.slack + (grid.step // 10,) * len(extra)})
         self.offsets = declared_offsets(site, list(self.columns), self.zone)
-        # The grid keeps the scale that the model was trained on, even if offsets have since been declared or dropped.
-        self.rescale = np.zeros(len(self.channels))
-        if model:
-            end = int(model.history.times[-1])
-            for column, channel in enumerate(known):
-                trained = model.manifest.detectors.offsets.get(channel.name, 0)
-                self.rescale[column] = trained - offset_at(self.offsets, column, end)
+        self.rescale = _rescaling(model, self.offsets) if model else {}
         self.trust = Trust()
         grace = max(site.alarms.grace or 0, grid.step)
         self.open = OpenSteps(self.grid, grace, len(known))
@@ -76,7 +70,7 @@ class Intake:
         trust, start = self.trust, 0
         while start < len(times):
             time, place = int(times[start]), int(places[start])
-            if trust.clock is None or (trust.held and time >= trust.held[0][0] + SECOND):
+            if trust.clock is None or (trust.held and SECOND <= time - trust.held[0][0] <= _YEAR):
                 yield from self._jump_to(trust.held[0][0] if trust.held else time, place)
             assert trust.clock is not None
             window = times[start : start + _READINGS_AT_ONCE]
@@ -118,14 +112,15 @@ class Intake:
 
     def added(self, column: int, time: int) -> float:
         """What is added to a raw reading at `time` to put it on the grid's scale."""
-        return offset_at(self.offsets, column, time) + float(self.rescale[column])
+        return offset_at(self.offsets, column, time) + offset_at(self.rescale, column, time)
 
     def _hold(self, places: Ints, times: Ints, columns: Ints, values: Floats) -> Readings:
         trust = self.trust
         if trust.held and times[0] < trust.held[0][0] - self._jump:
             trust.held = []
         names = [self.channels[column].name for column in columns.tolist()]
-        trust.held += zip(times.tolist(), names, values.tolist(), strict=True)
+        if not trust.held or times[0] - trust.held[0][0] <= _YEAR:
+            trust.held += zip(times.tolist(), names, values.tolist(), strict=True)
         del trust.held[_MOST_HELD:]
         clocks = np.full(len(times), trust.clock)
         return Readings(places, times, columns, values, clocks, clocks, np.zeros(len(times), bool))
@@ -189,12 +184,23 @@ class Intake:
         previous = _newest_before(times, columns, self.open.state.newest)
         readings = Readings(places, times, columns, values, previous, clocks, times > previous)
         usable = (values >= self._valid[0, columns]) & (values <= self._valid[1, columns])
-        steps = self.open.add(readings, np.where(usable, values + self.rescale[columns], np.nan))
+        steps = self.open.add(readings, np.where(usable, offset_readings(self.rescale, times, columns, values), np.nan))
         newest = readings.fresh & (times == self.open.state.newest[columns])
         self.latest[columns[newest]] = values[newest]
         self.trust.clock = int(clocks[-1])
         yield readings
         yield from self._closed(steps)
+
+
+def _rescaling(model: Model, declared: Offsets) -> Offsets:
+    """What keeps the grid on the scale that the model was trained on, where earlier offsets have since been edited."""
+    fit, rescale = model.manifest.detectors, {}
+    for column, channel in enumerate(model.manifest.channels):
+        then = fit.offsets.get(channel.name, [])
+        now = [entry for entry in declared.get(column, []) if entry[0] <= fit.end]
+        if now != then:
+            rescale[column] = then + [(start, -offset) for start, offset in now]
+    return rescale
 
 
 def _first(chosen: Bools) -> int:

@@ -31,6 +31,7 @@ class Snapshot(msgspec.Struct):
     phase: int
     added: dict[str, list[tuple[int, float]]]
     ticked: int
+    temperature: float
     trust: Trust
     open: Open
     latest: Floats

@@ -5,7 +5,7 @@ import numpy as np
 
 from edgeshm.alarms.readings import Readings, Steps
 from edgeshm.arrays import Bools, Floats, Ints
-from edgeshm.clock import HOUR, SECOND
+from edgeshm.clock import DAY, HOUR, SECOND
 from edgeshm.grid import Grid, means
 
 NEVER = -(2**62)
@@ -13,10 +13,12 @@ NEVER = -(2**62)
 
 class Open(msgspec.Struct):
     """Row 0 is step `first`. `taken` marks the slices of each step that hold a reading, which tells a shuffled
-    reading from a repeated one without keeping every stamp. Channels are the last axis throughout."""
+    reading from a repeated one without keeping every stamp. A channel is waited for until it has been quiet for `live_for`.
+    Channels are the last axis throughout."""
 
     first: int
     newest: Ints
+    live_for: Ints
     waiting: Bools
     sums: Floats
     counts: Floats
@@ -36,7 +38,15 @@ class OpenSteps:
     def empty(self) -> Open:
         depth, width = self._grace // self._grid.step + 3, len(self._slack)
         sums, taken = np.zeros((depth, width)), np.zeros((depth, self._slices, width), bool)
-        return Open(NEVER, np.full(width, NEVER), self._expected.copy(), sums, sums.copy(), taken)
+        return Open(
+            NEVER,
+            np.full(width, NEVER),
+            np.full(width, self._live_for),
+            self._expected.copy(),
+            sums,
+            sums.copy(),
+            taken,
+        )
 
     def skip_to(self, number: int, place: int) -> Steps:
         """Close whatever is open, and carry on from step `number`."""
@@ -44,6 +54,7 @@ class OpenSteps:
         filled = np.flatnonzero(state.counts.any(axis=1))
         count = int(filled[-1]) + 1 if len(filled) else 0
         self.state.first, self.state.newest = max(number, state.first + count), state.newest
+        self.state.live_for = state.live_for
         return Steps(state.first, means(state.sums[:count], state.counts[:count]), np.full(count, place))
 
     def add(self, readings: Readings, values: Floats) -> Steps | None:
@@ -85,6 +96,7 @@ class OpenSteps:
         state, columns, times = self.state, readings.columns, readings.times
         slack = self._slack[columns]
         reached, before = times + slack, readings.previous + slack
+        rejoining = np.flatnonzero(times - readings.previous > self._live_for)
         closers: list[int] = []
         due, start = self._grid.time(state.first), 0
         while True:
@@ -96,11 +108,20 @@ class OpenSteps:
             elif overdue < len(times):
                 stop = max(start, overdue + 1)
             else:
+                stop = len(times) + 1
+            if len(rejoining) and rejoining[0] < stop:
+                # A channel that was given up is waited for again, and for longer, in case it is merely slow.
+                back, rejoining = np.split(rejoining, [rejoining.searchsorted(stop)])
+                gaps = np.where(readings.previous[back] > NEVER, times[back] - readings.previous[back], 0)
+                np.maximum.at(state.live_for, columns[back], np.minimum(gaps * 3 // 2, 2 * DAY))
+                state.waiting[columns[back[reached[back] < due]]] = True
+                continue
+            if stop > len(times):
                 state.waiting[columns[start + arrived]] = False
                 np.maximum.at(state.newest, columns[start:], times[start:])
                 return closers
             closers.append(stop - 1)
             np.maximum.at(state.newest, columns[start:stop], times[start:stop])
             due, start = due + self._grid.step, stop
-            live = state.newest >= due - self._live_for
+            live = state.newest >= due - state.live_for
             state.waiting = live & (state.newest + self._slack < due) if live.any() else self._expected.copy()

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeshm.alarms.calibration import DetectorFit
 from edgeshm.alarms.hours import Cadence
-from edgeshm.alarms.offsets import declared_offsets, offset_at
+from edgeshm.alarms.offsets import declared_offsets
 from edgeshm.arrays import Floats
 from edgeshm.forecasting.windows import mean
 from edgeshm.grid import Grid
@@ -46,7 +46,7 @@ def _fit(gridded: Table, grid: Grid, site: Site) -> DetectorFit:
     return DetectorFit(
         end=end,
         span=end - int(gridded.times[0]),
-        offsets={gridded.names[column]: offset_at(offsets, column, end) for column in offsets},
+        offsets={gridded.names[column]: [entry for entry in offsets[column] if entry[0] <= end] for column in offsets},
         centre=centre,
         swing=swing,
         health=health,

@@ -69,7 +69,7 @@ def choose_drivers(hourly: Hourly, drivers: Ints) -> list[int]:
         gain[chosen] = -1
         best = left[:, int(gain.argmax())]
         chosen.append(int(gain.argmax()))
-        left = left - np.outer(best, best @ left / max(best @ best, 1e-9))
+        left = left - np.outer(best, best @ left / (best @ best + 1e-9))
     return drivers[chosen].tolist()
 
 

@@ -69,22 +69,14 @@ def _smallest(
     all_windows = [Windows(test, held_out.cadence) for test in tests]
     limits = {test.name: thresholds(test, fit.tests[test.name], settings)[0] for test in tests}
     first = max(windows.reach for windows in all_windows) - rise
-    onsets = np.unique(np.linspace(first, count - deadline - 1, TRIALS).astype(int)) if count > first + deadline else []
+    onsets = np.unique(np.linspace(first, count - deadline - 1, TRIALS if count > first + deadline else 0).astype(int))
     delays, tried = np.full((len(onsets), len(SIZES), width), np.inf), np.zeros((len(onsets), width), bool)
     for trial, onset in enumerate(onsets):
         fold = next(fold for fold in held_out.folds if onset + deadline < fold.stop)
         tried[trial] = np.isnan(fold.residuals[onset : onset + deadline]).mean(axis=0) <= 0.25
         for windows in all_windows:
-            alarming = _trial(
-                fold,
-                windows,
-                fit.tests[windows.test.name].usual,
-                limits[windows.test.name],
-                onset,
-                looks,
-                rise,
-                (-1) ** trial,
-            )
+            name = windows.test.name
+            alarming = _trial(fold, windows, fit.tests[name].usual, limits[name], onset, looks, rise, (-1) ** trial)
             found = np.where(alarming.any(axis=1), looks[alarming.argmax(axis=1)], np.inf)
             delays[trial] = np.minimum(delays[trial], found)
     sizes, waits = np.full(width, np.nan), np.full(width, np.nan)

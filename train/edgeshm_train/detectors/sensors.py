@@ -8,17 +8,17 @@ from edgeshm.alarms.hours import Cadence, Pending, complete_hours
 from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats, Ints
 from edgeshm.forecasting.windows import mean
-from edgeshm.quantities import standard_unit
-from edgeshm.table import Table
+from edgeshm.quantities import is_temperature, standard_unit
+from edgeshm.table import Channel, Table
 
 # No part of a structure is colder or hotter than this.
 _TEMPERATURES = {"°c": (-70, 100), "°f": (-94, 212), "k": (203, 373)}
+_MOST_DEGREES_BEYOND = 75
 _IMPOSSIBLE_RANGES = 100
 _LEAST_FLAT_HOURS = 6
 # A coarse sensor repeats its value often, and for long in still weather.
 _LEAST_FLAT_HOURS_IF_COARSE = 18
 _FEWEST_ALIKE = 4
-_MOST_MOVES_IN_A_SWING = 20
 
 
 def daily_swing(steps: Floats, per_day: int) -> Floats:
@@ -37,29 +37,8 @@ def daily_swing(steps: Floats, per_day: int) -> Floats:
 
 
 def fit_health(gridded: Table, cadence: Cadence) -> HealthFit:
-    grid, rules = cadence.grid, []
-    for channel, column in zip(gridded.channels, gridded.values.T, strict=True):
-        possible = _TEMPERATURES.get(standard_unit(channel.unit) or "", (-np.inf, np.inf))
-        column = np.where(
-            (column < possible[0]) | (column > possible[1]) | np.isin(column, ERROR_CODES), np.nan, column
-        )
-        seen = np.flatnonzero(~np.isnan(column))
-        if len(seen) < 2:
-            rules.append((np.nan,) * 6)
-            continue
-        swing = daily_swing(column[:, None], grid.per_day)[0]
-        low, high = np.quantile(column[seen], (0.05, 0.95))
-        reach = _IMPOSSIBLE_RANGES * max(high - low, 3 * swing)
-        bounds = possible if np.isfinite(possible[0]) else (low - reach, high + reach)
-        moves = np.full(len(column), np.nan)
-        moves[seen[1:]] = np.abs(np.diff(column[seen]))
-        days = _days(moves, max(grid.per_day, 4))
-        days = days[np.fmax.reduce(days, axis=1) > 0]
-        # The quieter days set the rules, so that spells of faults do not loosen the rules that should find them.
-        largest = _quiet(np.fmax.reduce(days, axis=1))
-        swing = min(swing, _MOST_MOVES_IN_A_SWING * largest)
-        jump, rough = max(2 * swing, 4 * largest), max(0.15 * swing, 2.5 * _quiet(mean(days, axis=1)))
-        rules.append((*bounds, _flat_hours(moves, grid.per_day), jump, rough, np.nanmedian(moves)))
+    pairs = zip(gridded.channels, gridded.values.T, strict=True)
+    rules = [_rules(channel, column, cadence.grid.per_day) for channel, column in pairs]
     lowest, highest, flat, jump, rough, usual_move = np.array(rules).T
     # A gauge that was faulty all through training is held to what others of its kind do, if its own small moves agree.
     kinds = [(channel.role, channel.unit) for channel in gridded.channels]
@@ -67,10 +46,35 @@ def fit_health(gridded: Table, cadence: Cadence) -> HealthFit:
         alike = np.flatnonzero([other == kind for other in kinds])
         if kind[1] and len(alike) >= _FEWEST_ALIKE:
             for rule, moves_in_it in ((jump, 12), (rough, 3)):
-                rule[alike] = np.minimum(
-                    rule[alike], np.maximum(6 * np.nanmedian(rule[alike]), moves_in_it * usual_move[alike])
-                )
+                most = np.maximum(6 * np.nanmedian(rule[alike]), moves_in_it * usual_move[alike])
+                rule[alike] = np.minimum(rule[alike], most)
     return HealthFit(lowest=lowest, highest=highest, flat=flat, jump=jump, rough=rough)
+
+
+def _rules(channel: Channel, column: Floats, per_day: int) -> tuple[float, ...]:
+    """One channel's fields of HealthFit, and then its median move."""
+    lowest, highest = _TEMPERATURES.get(standard_unit(channel.unit) or "", (-np.inf, np.inf))
+    column = np.where((column < lowest) | (column > highest) | np.isin(column, ERROR_CODES), np.nan, column)
+    seen = np.flatnonzero(~np.isnan(column))
+    if len(seen) < 2:
+        return (np.nan,) * 6
+    swing = daily_swing(column[:, None], per_day)[0]
+    if np.isinf(lowest):
+        low, high = np.quantile(column[seen], (0.05, 0.95))
+        reach = _IMPOSSIBLE_RANGES * max(high - low, 3 * swing)
+        # A thermometer with no unit may be in any scale, but none fails by only a little.
+        reach = min(reach, _MOST_DEGREES_BEYOND) if is_temperature(channel) and not channel.unit else reach
+        lowest, highest = low - reach, high + reach
+    moves = np.full(len(column), np.nan)
+    moves[seen[1:]] = np.abs(np.diff(column[seen]))
+    flat = _flat_hours(moves, per_day)
+    if np.isnan(flat):
+        return lowest, highest, np.nan, np.nan, np.nan, np.nan
+    days = _days(moves, max(per_day, 4))
+    days = days[np.fmax.reduce(days, axis=1) > 0]
+    # The quieter days set the rules, so that spells of faults do not loosen the rules that should find them.
+    jump = max(2 * swing, 4 * _quiet(np.fmax.reduce(days, axis=1)))
+    return lowest, highest, flat, jump, max(0.15 * swing, 2.5 * _quiet(mean(days, axis=1))), np.nanmedian(moves)
 
 
 def working_hours(gridded: Table, cadence: Cadence, fit: HealthFit) -> tuple[Ints, Floats, Floats]:
@@ -88,7 +92,7 @@ def working_hours(gridded: Table, cadence: Cadence, fit: HealthFit) -> tuple[Int
 
 
 def _flat_hours(moves: Floats, per_day: int) -> float:
-    """Three times the longest spell with one value that is usual. Rain and other idle channels get no such rule."""
+    """Three times the longest spell with one value that is usual. NaN for rain and other mostly idle channels."""
     moves = moves[~np.isnan(moves)]
     edges = np.flatnonzero(np.append(moves, 1) > 0)
     spells = np.sort(np.diff(edges, prepend=-1) - 1)[::-1] * 24 / per_day

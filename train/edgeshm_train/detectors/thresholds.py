@@ -34,7 +34,7 @@ def calibrate(held_out: HeldOut, hourly: Hourly, settings: AlarmSettings) -> tup
         rows = [evaluated_rows(fold, windows, cadence) for fold in held_out.folds]
         parts = [_statistics(fold, windows, at, cadence) for fold, at in zip(held_out.folds, rows, strict=True)]
         usual = np.maximum(_quantile(np.concatenate(parts, axis=1)[2], 0.75), 0.05 * test.floor[0]).round(5)
-        parts = [part[:2] / unrest(part[2], usual).astype(np.float32) for part in parts]
+        parts = [(part[:2] / unrest(part[2], usual)).astype(np.float32) for part in parts]
         tests[test.name] = _fit_test(test, parts, rows, usual, cadence)
         limits = thresholds(test, tests[test.name], settings)[0]
         alarming[test.kind][np.concatenate(rows)] |= (np.concatenate(parts, axis=1) > limits[:, None]).any(axis=0)
@@ -136,10 +136,8 @@ def _spread(statistic: Floats, test: Test) -> Floats:
 
 def _quantile(values: Floats, share: float) -> Floats:
     """Of each column, or NaN where it has too few values."""
-    ordered, count = (
-        np.sort(np.pad(values, ((0, 1), (0, 0)), constant_values=np.nan), axis=0),
-        (values >= 0).sum(axis=0),
-    )
+    ordered = np.sort(np.pad(values, ((0, 1), (0, 0)), constant_values=np.nan), axis=0)
+    count = (~np.isnan(values)).sum(axis=0)
     return np.where(count >= _FEWEST_VALUES, ordered[(share * count).astype(int), np.arange(len(count))], np.nan)
 
 

@@ -12,9 +12,9 @@ Quantity = Literal["response", "temperature", "weather", "raw", "housekeeping", 
 # The spellings of one unit are joined by "|", in the form that `_folded` gives.
 _UNITS: dict[Quantity | None, str] = {
     "temperature": "°c|degc|c|celsius|degreec|degreesc|degreescelsius|oc|摄氏度 °f|degf|f|fahrenheit|degreesf k|kelvin",
-    "response": "με|ue|uε|μe|μm/m|um/m|microstrain|ustrain|μstrain|微应变 ε mm|毫米 cm "
-    "μm|um m|meters|metres|米 in|inch|inches ft|feet mil|mils mm/m mrad μrad|urad rad arcsec arcmin kn|千牛 n mn kip|kips lbf "
-    "t|ton|tonne kg mpa ksi g mg gal m/s2 mm/s2 cm/s2 mm/s",
+    "response": "με|ue|uε|μe|μm/m|um/m|microstrain|ustrain|μstrain|微应变 ε "
+    "mm|毫米 cm μm|um m|meters|metres|米 in|inch|inches ft|feet mil|mils mm/m mrad μrad|urad rad arcsec arcmin "
+    "kn|千牛 n mn kip|kips lbf t|ton|tonne kg mpa ksi g mg gal m/s2 mm/s2 cm/s2 mm/s",
     "weather": "w/m2|wm-2|w/m^2 kw/m2 mj/m2 lux %rh|rh% m/s|meters/second km/h mph|miles/hour knots hpa|mbar inhg mmhg",
     "raw": "hz digits|digit|dg ω|ohm|ohms kω|kohm|kohms mv/v mv ma counts",
     "housekeeping": "rn dbm",
@@ -33,22 +33,22 @@ _NO_RESPONSE_FOLLOWS = r"(?!.*\b(strain|disp|defl|crack|tilt))"
 _WORDS: list[tuple[Quantity, str]] = [
     (
         "housekeeping",
-        r"^(#|no|nr|n|id|idx|index|row|seq|sequence|count|sample|scan|line|unnamed \d+|index level \d+|array id)$"
-        r"|^(rec|record|row|scan|sample|serial|sensor|device|node|logger|station) (no|nr|num|nbr|number|id)$"
+        r"^(#|no|nr|n|id|idx|index|row|seq|sequence|count|sample|scan|line|ms|unnamed \d+|index level \d+|array id)$"
+        r"|\b(rec|record|row|scan|sample|serial|sensor|device|node|logger|station) (no|nr|num|nbr|number|id)$"
         r"|\b(record|recnum|counter|batt?v?|v ?batt?|batt\w+|supply|rssi|snr|reset|usb|rstar"
-        r"|qc|checksum|uptime|firmware|coupler|host connected|end of file|stopped|p temp|ptemp)\b"
+        r"|qc|checksum|uptime|firmware|coupler|button|host connected|end of file|stopped|p temp|ptemp)\b"
         r"|\b(panel|logger|cpu|board) temp|\bsignal (strength|level)"
         rf"|\b(status|state|flags?|alarm|quality)\b{_NO_RESPONSE_FOLLOWS}|序号|编号|记录号|电池|电量|供电|信号强度|状态",
     ),
     ("coordinate", r"^(gps )?(lat|lon|lng|long|depth|altitude|chainage)$|\b(lat|long)itude\b|[经纬]度|桩号|埋深"),
     ("direction", r"\bwind ?dir|\bwindrichtung|^wd\b|风向"),
     ("rate", r"^(?!.*\bwind).*\b(vel|avgvel)\b|速率"),
-    ("raw", r"\b(raw|digits?|freq|frequency|frequenz|resistance|measured?|modulus)\b|频率|模数|原始|电阻"),
+    ("raw", r"\b(raw|digits?|freq|frequency|frequenz|resistance|ohms|measured?|modulus)\b|频率|模数|原始|电阻"),
     ("temperature", r"\b(temp|tmp|temperat\w*|therm|thermistor|thermocouple|tt|rtd)\b|温度|气温"),
     (
         "weather",
         r"\b(humid\w*|rh|\w*feuchte|wind(speed|ge\w*)?|gust|sun|sunshine|solar|slr|radiation|irradiance|ensoleillement|rain\w*"
-        rf"|precip\w*|baro\w*|dew\w*|traffic)\b{_NO_RESPONSE_FOLLOWS}|\b(air|atmospheric) pressure"
+        rf"|precip\w*|baro\w*|dew\w*|traffic)\b{_NO_RESPONSE_FOLLOWS}|\b(air|atm\w*) pressure"
         r"|湿度|风速|风荷载|日照|辐射|雨量|降雨|气压|车流",
     ),
     (
@@ -67,7 +67,7 @@ _PATTERNS = [(quantity, re.compile(pattern)) for quantity, pattern in _WORDS]
 
 _TIME_WORD = (
     "date|time|datetime|timestamp|stamp|tmstamp|ts|epoch|unix|unixtime|elapsed|year|month|day|doy|hour|hhmm|minute|seconds?"
-    "|datum|zeit|uhrzeit|zeitstempel|heure|horodatage|fecha|hora"
+    "|datum|zeit|zeitpunkt|uhrzeit|zeitstempel|heure|horodatage|fecha|hora"
 )
 _BESIDE_TIME = r"\d+|and|of|utc|gmt|local|data|sample|reading|measurement|log|record|excel|serial|iso|ms|us|ns|s|sec|#"
 _TIME_NAME = re.compile(

@@ -1,11 +1,12 @@
 """Which channels are targets, which are drivers, and which are left out."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from edgeshm.errors import InputError, suggest
-from edgeshm.quantities import Quantity, quantity_of, words
+from edgeshm.quantities import Quantity, quantity_of, standard_unit, words
 from edgeshm.table import Channel, Role, Table
 from edgeshm.troubles import find_troubles
 
@@ -32,7 +33,7 @@ def infer_roles(channels: Sequence[Channel], headings: Sequence[str]) -> list[tu
     roles: list[tuple[Role, str]] = []
     for channel, quantity in zip(channels, quantities, strict=True):
         # A wire's frequency with only its temperature beside it is the measurement itself.
-        resistance = "ohm" in channel.unit.lower() or "Ω" in channel.unit or "resistance" in channel.name.lower()
+        resistance = re.search("ohm|ω|resistance|电阻", f"{channel.name} {channel.unit}".lower())
         if quantity in _IGNORED:
             roles.append(("ignored", _IGNORED[quantity]))
         elif quantity == "raw" and _gauge(channel) in (derived | temperatures if resistance else derived):
@@ -54,8 +55,9 @@ def _under(heading: str) -> Quantity | None:
 def _gauge(channel: Channel) -> tuple[str, ...]:
     """What is left of a name without its unit and the words for what it measures: the same for a gauge's columns."""
     spoken = words(channel.name.replace(channel.unit, " ") if len(channel.unit) > 1 else channel.name).split()
-    filler = {"beam", "pier", "relative", "value", "avg", "reading"}
-    return tuple(word for word in spoken if word not in filler and (len(word) < 2 or quantity_of(word) is None))
+    filler = {"beam", "pier", "relative", "value", "avg", "reading", "in", "res", "sq"}
+    kept = (word for word in spoken if word not in filler)
+    return tuple(word for word in kept if len(word) < 2 or not (quantity_of(word) or standard_unit(word)))
 
 
 def chosen(

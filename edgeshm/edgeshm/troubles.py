@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edgeshm.arrays import Floats, Ints
+from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import DAY, HOUR, format_time
 from edgeshm.quantities import is_temperature
 from edgeshm.table import Channel
 
-# Wide enough for °C, °F and kelvin, and for asphalt in the sun.
-_TEMPERATURES = (-80.0, 360.0)
+# Wide enough for °C, °F and kelvin, and for asphalt in the sun. An open thermistor reads about -70.
+_COLDEST, _HOTTEST = -65.0, 360.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ def lasting_level(readings: Floats) -> Floats:
     return np.maximum(np.minimum(low, high), np.minimum(np.maximum(low, high), e))
 
 
+def impossible(channel: Channel, readings: Floats) -> Bools:
+    return ((readings < _COLDEST) | (readings > _HOTTEST)) & is_temperature(channel)
+
+
 def find_troubles(channel: Channel, times: Ints, column: Floats, zone: str | None) -> list[Trouble]:
     seen = ~np.isnan(column)
     end, span = int(times[-1]), int(times[-1] - times[0])
@@ -49,10 +53,8 @@ def find_troubles(channel: Channel, times: Ints, column: Floats, zone: str | Non
     elif end - times[-1] > max(DAY, 0.02 * span):
         gone = end - times[-1] > max(7 * DAY, 0.6 * span)
         found.append(Trouble("dead", f"nothing after {format_time(times[-1], zone)}", hopeless=bool(gone)))
-    if is_temperature(channel):
-        wrong = np.mean((readings < _TEMPERATURES[0]) | (readings > _TEMPERATURES[1]))
-        if wrong > 0.001:
-            found.append(Trouble("impossible", f"{wrong:.1%} of readings are no temperature", bool(wrong > 0.5)))
+    if (wrong := impossible(channel, readings).mean()) > 0.001:
+        found.append(Trouble("impossible", f"{wrong:.1%} of readings are no temperature", bool(wrong > 0.5)))
     if len(readings) >= 24:
         found += _stuck(times, readings, zone) + _jumps(times, readings, zone)
     return found

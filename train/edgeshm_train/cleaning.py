@@ -9,13 +9,16 @@ from edgeshm.cleaning import MEMORY, ORDER, CleaningFit
 from edgeshm.clock import HOUR
 from edgeshm.grid import Grid
 from edgeshm.table import Table
-from edgeshm.troubles import lasting_level
+from edgeshm.troubles import impossible, lasting_level
 
 _FEWEST_CHANGES = 30
 
 
 def fit_cleaning(gridded: Table, grid: Grid) -> CleaningFit:
-    fits = [_fit_channel(np.ascontiguousarray(readings)) for readings in gridded.values.T]
+    fits = [
+        _fit_channel(np.where(impossible(channel, readings), np.nan, readings))
+        for channel, readings in zip(gridded.channels, gridded.values.T, strict=True)
+    ]
     return CleaningFit(
         coefficients=np.array([coefficients for coefficients, _ in fits]).T,
         tolerance=np.array([tolerance for _, tolerance in fits]),

@@ -31,7 +31,9 @@ _PARTS = (
 _TIME_OF_DAY = "time|hour|hr|hhmm|hhmmss|zeit|uhrzeit|时间|时"
 _PLAUSIBLE = (15 * 365 * DAY, 90 * 365 * DAY)  # 1985 to 2060
 _ELAPSED_UNITS = {"ms": 1000, "s": SECOND, "min": MINUTE, "h": HOUR}
-_SIDE_ISSUES = r"upload|receiv|creat|updat|insert|export|install|calib|\btm[xn]\b|\bend\b|上传|入库|创建|更新|安装|接收"
+_SIDE_ISSUES = (
+    r"upload|receiv|creat|updat|insert|export|install|calib|\b(tm[xn]|max|min|end)\b|上传|入库|创建|更新|安装|接收"
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Clock:
     @property
     def numbers(self) -> list[Column]:
         if self.format in TIME_FORMATS:
-            return [column for column in self.columns if column.kind is not Kind.CLOCK]
+            return [column for column in self.columns if column.kind not in (Kind.CLOCK, Kind.TEXT)]
         return [] if self.format else [column for column in self.columns[1:2] if column.kind is Kind.NUMBER]
 
     @property
@@ -56,7 +58,7 @@ class Clock:
         return [column for column in self.columns if column not in self.numbers]
 
     def read_texts(self, texts: Sequence[pa.Array]) -> Stamps:
-        return read_times_of_day(texts[0]) if self.format in TIME_FORMATS else read_stamps(texts, self.format)
+        return read_times_of_day(texts) if self.format in TIME_FORMATS else read_stamps(texts, self.format)
 
     def stamps(self, written: Stamps | None, numbers: Sequence[Floats]) -> Stamps:
         """`written` is what the text columns gave."""
@@ -75,7 +77,7 @@ class Clock:
 
 
 def find_clocks(header: Header, notation: Notation, settings: FileSettings, place: str, notes: Notes) -> list[Clock]:
-    """Usually one. Where like-named time columns repeat across the sheet, each times the columns that follow it."""
+    """Usually one. Where time columns repeat across the sheet, each times the columns that follow it."""
     given = settings.time_format
     named = [header.column(name, "time", place) for name in settings.time or ()]
     stamped = [column for column in header.columns if column.kind is Kind.STAMP]
@@ -87,12 +89,12 @@ def find_clocks(header: Header, notation: Notation, settings: FileSettings, plac
     if named and named[0].kind is not Kind.NUMBER:
         return [Clock(tuple(named))]
     if stamped and not named and given not in TIME_FORMATS:
-        preferred = _preferred(stamped, place, notes)
+        preferred = _preferred(stamped, len(header.columns), place, notes)
         return [Clock((column,) if given else _with_clock([column], header), given) for column in preferred]
 
     numeric = [column for column in named or header.columns if column.kind is Kind.NUMBER]
     samples = {column.index: notation.read_column(column.sample, column.unit)[0] for column in numeric}
-    timely = named or [column for column in numeric if is_time_name(column.name)]
+    timely = [column for column in numeric if named or is_time_name(column.name)]
     for columns, form in _numeric_guesses(numeric, timely, samples):
         count = min(len(samples[column.index]) for column in columns)
         times = numeric_times(form, [samples[column.index][:count] for column in columns])
@@ -130,7 +132,7 @@ def stated_zone(clock: Clock, header: Header) -> str | None:
     return None
 
 
-def _preferred(stamped: list[Column], place: str, notes: Notes) -> list[Column]:
+def _preferred(stamped: list[Column], width: int, place: str, notes: Notes) -> list[Column]:
     def merit(column: Column) -> tuple[bool, ...]:
         varies = len(set(column.sample)) > 1
         timed = any(has_clock(as_text(cell)) for cell in column.sample)
@@ -139,6 +141,10 @@ def _preferred(stamped: list[Column], place: str, notes: Notes) -> list[Column]:
 
     best = max(stamped, key=merit)
     alike = [column for column in stamped if _stem(column) == _stem(best)]
+    # Or each sensor has a time column named after it, followed by the same number of readings.
+    spacing = set(np.diff([*(column.index for column in stamped), width]).tolist())
+    if len(spacing) == 1 and all(merit(column) == merit(best) for column in stamped):
+        alike = stamped
     if len(alike) > 1 and alike[1].index - alike[0].index > 1:
         return alike
     if len(stamped) > 1:
@@ -147,20 +153,24 @@ def _preferred(stamped: list[Column], place: str, notes: Notes) -> list[Column]:
 
 
 def _stem(column: Column) -> str:
-    """Empty for a time column named after its sensor, as in "S1 time"."""
+    """The same for "time 1" and "time 2", and for "S1 time" and "T1 time"."""
     return " ".join(word for word in words(column.name).split() if len(word) > 1 and not word.isdigit())
 
 
 def _with_clock(dates: list[Column], header: Header) -> tuple[Column, ...]:
-    """The date's columns, and the nearest column that holds the time of day if they do not."""
+    """The date's columns, and the nearest column that holds the time of day if they do not, and any of AM and PM."""
+    halves = [c for c in header.columns if c.sample and {as_text(cell).lower() for cell in c.sample} <= {"am", "pm"}][
+        :1
+    ]
     if any(has_clock(as_text(cell)) for cell in dates[0].sample):
-        return tuple(dates)
+        return (*dates, *halves)
     clocks = [column for column in header.columns if column.kind is Kind.CLOCK] or [
         column
         for column in header.columns
         if column.kind is Kind.NUMBER and column not in dates and re.fullmatch(_TIME_OF_DAY, words(column.name))
     ]
-    return (*dates, *sorted(clocks, key=lambda column: abs(column.index - dates[0].index - 0.1))[:1])
+    clock = sorted(clocks, key=lambda column: abs(column.index - dates[0].index - 0.1))[:1]
+    return (*dates, *clock, *halves)
 
 
 def _numeric_guesses(

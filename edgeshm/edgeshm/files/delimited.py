@@ -20,7 +20,7 @@ from edgeshm.files import limits
 from edgeshm.files.arrow import to_numpy
 from edgeshm.files.notes import NoReadings, Notes
 from edgeshm.files.numerals import numeral
-from edgeshm.files.sheet import HEAD_ROWS, SPREAD_ROWS, Block, Plan, Row, block_from_rows, sample_size
+from edgeshm.files.sheet import LONGEST_HEAD, Block, Plan, Row, block_from_rows, head_length, spread_stride
 from edgeshm.files.stamps import is_clock, is_stamp
 from edgeshm.site.files import FileSettings
 
@@ -42,17 +42,18 @@ class DelimitedSheet:
         lines = self._start.splitlines()
         if not any(map(bytes.strip, lines)):
             raise NoReadings(f"{path} is empty. Export it again.")
-        head = lines[:HEAD_ROWS]
-        longest = max(map(len, lines))
-        limits.refuse_past(limits.LINE_BYTES, longest, "bytes in a line", self.place, "Put time down the rows.")
-        self.separator = settings.separator or _find_separator(_decoded([line for line in head if line.strip()][-12:]))
-        width = max(line.count(self.separator.encode()) for line in head) + 1
-        limits.check_columns(width if self.separator != " " else len(max(head, key=len).split()), self.place)
-        head = head[: sample_size(width, HEAD_ROWS)]
-        self.head, self.head_lines = split_rows(_decoded(head), 1, self.separator)
-        later = lines[len(head) :]
-        stride = len(later) // sample_size(width, SPREAD_ROWS) + 1
-        self.spread = [_cells(line, self.separator) for line in _decoded(later[:: stride | 1])]
+        if re.match(rb"(?i)\s*<(\?xml|html|table|!doctype|meta)", self._start):
+            raise NoReadings(f"{path} is a web page or XML. Open it in a spreadsheet and save it as .xlsx or CSV.")
+        longest = max(lines, key=len)
+        limits.refuse_past(limits.LINE_BYTES, len(longest), "bytes in a line", self.place, "Put time down the rows.")
+        filled = [line for line in lines[:LONGEST_HEAD] if line.strip()]
+        self.separator = settings.separator or _find_separator(_decoded(filled[:: -(len(filled) // 20 + 1)][:16]))
+        width = len(_cells(_decoded([longest])[0], self.separator))
+        limits.check_columns(width, self.place)
+        length = head_length(line.count(self.separator.encode()) for line in lines)
+        self.head, self.head_lines = split_rows(_decoded(lines[:length]), 1, self.separator)
+        later = lines[length :: spread_stride(len(lines), width)]
+        self.spread = [_cells(line, self.separator) for line in _decoded(later)]
 
     def blocks(self, plan: Plan, notes: Notes) -> Iterator[Block]:
         line = self.head_lines[plan.first]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.files import limits
@@ -74,9 +75,7 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
         for index, values in block.numbers.items():
             numbers[index] += values.data
         for index, known in vocabulary.items():
-            rows, texts = coded(block.texts[index])
-            texts = [unicodedata.normalize("NFC", plain_cell(text.strip())) for text in texts]
-            codes[index] += np.array([known.setdefault(text, len(known)) for text in texts], np.int32)[rows].data
+            codes[index] += _label_codes(block.texts[index], known).data
         for clock, parts, failed in zip(clocks, stamps, unread, strict=True):
             failed += block.unread
             if written := [block.texts[column.index] for column in clock.texts]:
@@ -95,8 +94,19 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
         rows = np.frombuffer(lines, np.int32)
         extracts.append(Extract(sheet.path, sheet.title, sheet.place, zone, times, rows, owned, labels, failed))
     if not any(found.numbers for found in extracts):
-        raise NoReadings(f"{sheet.place} has times but no column of numbers. Export the readings with it.")
+        raise NoReadings(
+            f"{sheet.place} has times but no column of numbers. "
+            "If it does hold readings, set `separator` or `time_format` under [files] in site.toml."
+        )
     return extracts
+
+
+def _label_codes(texts: pa.Array, known: dict[str, int]) -> Ints:
+    if len(known) > limits.COLUMNS:  # remarks or row names: too many to be sensors, and not worth keeping
+        return np.zeros(len(texts), np.int32)
+    rows, distinct = coded(texts)
+    labels = (unicodedata.normalize("NFC", plain_cell(text.strip())) for text in distinct)
+    return np.array([known.setdefault(label, len(known)) for label in labels], np.int32)[rows]
 
 
 def _sorted_columns(

@@ -17,6 +17,7 @@ from edgeshm.quantities import is_time_name, standard_unit, unit_in
 from edgeshm.site.files import ColumnName, FileSettings
 
 _UNIT_LABELS = re.compile(r"(?i)ts|units?\W*|einheit|单位")
+_NAME_LABELS = re.compile(r"(?i)(sensor|channel|gauge|kanal|name)( (name|id))?\W*|(测点|通道|传感器)(名称|编号)?")
 _PROCESSING = {"smp", "avg", "max", "min", "tot", "std", "wvc", "tmx", "tmn"}  # the fourth line of Campbell's TOA5
 
 
@@ -99,7 +100,10 @@ def find_header(sheet: Sheet, settings: FileSettings) -> Header:
     below = range(first if named is None else named + 1, first)
     if sheet.separator == " " and cells:
         cells = _lined_up(cells, kinds[first], sheet.place)
-    units_row = next((row for row in below if _is_units(above[row])), None)
+    if cells and len(cells) == width - 1 and is_time_name(cells[0]) and kinds[first][1:2] == [Kind.STAMP]:
+        cells = ["", *cells]  # R writes no name over its row numbers
+    over = [named - 1] if named and len(above[named - 1]) == len(cells) and above[named - 1][0] != "TOA5" else []
+    units_row = next((row for row in [*below, *over] if _is_units(above[row])), None)
     names, headings = _two_rows(above, named, cells, units_row, filled, kinds)
     if names:
         _refuse_overlong([kinds[row] for row in body], len(names), sheet.place)
@@ -112,8 +116,8 @@ def find_header(sheet: Sheet, settings: FileSettings) -> Header:
         seen = [(rows[row][index], kinds[row][index]) for row in body if index < len(rows[row])]
         sample = [cell for cell, kind in seen if kind is not Kind.BLANK]
         kind = _usual_kind(Counter(kind for _, kind in seen))
-        over = [_at(row, index) for row in above]
-        columns.append(Column(index, name, unit or unit_in(name), _at(headings, index), kind, sample, over))
+        stacked = [_at(row, index) for row in above]
+        columns.append(Column(index, name, unit or unit_in(name), _at(headings, index), kind, sample, stacked))
     blanks = {cell for row in rows for cell in row if isinstance(cell, str) and kind_of(cell) is Kind.BLANK}
     strays = [sheet.head_lines[row] for row in below if _mostly_numbers(kinds[row]) and above[row][:1] != [""]]
     header = tuple(map(as_text, sheet.head[named])) if named is not None else ()
@@ -132,7 +136,8 @@ def _find_readings(kinds: list[list[Kind]], start: int) -> tuple[int | None, lis
         measured = [row for row in dated if Kind.NUMBER in kinds[row]]
         if len(measured) >= max(1, 0.3 * sum(row >= dated[0] for row in numeric)) or len(dated) > len(rows) / 2:
             first = _first_like_the_rest(kinds, measured, 0.5) if measured else dated[0]
-            while first - 1 in dated and kinds[first - 1].count(Kind.TEXT) <= kinds[first].count(Kind.TEXT):
+            earlier = set(dated)
+            while first - 1 in earlier and kinds[first - 1].count(Kind.TEXT) <= kinds[first].count(Kind.TEXT):
                 first -= 1
             return first, [row for row in dated if row >= first]
     if not numeric:
@@ -156,7 +161,7 @@ def _first_like_the_rest(kinds: list[list[Kind]], rows: list[int], share: float)
 
 
 def _names_row(above: list[list[str]], kinds: list[list[Kind]], filled: set[int]) -> int | None:
-    """Of the rows that span the readings, the last to name a time column, or else the last in words."""
+    """Of the rows that span the readings, the last to name a time column or be labelled as names, or else in words."""
 
     def spans(row: int) -> float:
         return sum(bool(_at(above[row], column)) for column in filled) / len(filled)
@@ -173,9 +178,8 @@ def _names_row(above: list[list[str]], kinds: list[list[Kind]], filled: set[int]
     timed = [row for row in rows if names_time(row) and max(spans(row), spans(min(row + 1, len(above) - 1))) >= 0.5]
     wide = [row for row in rows if spans(row) >= 0.5]
     worded = [row for row in wide if not _mostly_numbers(kinds[row])]
-    if timed and worded and worded[-1] > timed[-1] + 1 and len(filled) <= 4 and spans(timed[-1]) < spans(worded[-1]):
-        return worded[-1]
-    return next(reversed(timed or worded or wide), None)
+    labelled = [row for row in wide if _NAME_LABELS.fullmatch(above[row][0])]
+    return next(reversed(timed or labelled or worded or wide), None)
 
 
 def _two_rows(
@@ -207,7 +211,7 @@ def _two_rows(
             width = max(len(cells), len(lower))
             names = [_at(lower, column) or _at(cells, column) for column in range(width)]
             return names, spread(cells, width)
-    upper = above[named - 1] if named else []
+    upper = next((above[row] for row in reversed(range(named)) if row != units_row), [])
     is_heading = len(upper) >= len(cells) - 1 and any(upper[1:]) and upper[0] != "TOA5"
     return cells, spread(upper, len(cells)) if is_heading else []
 
@@ -215,8 +219,9 @@ def _two_rows(
 def _lined_up(names: list[str], row: list[Kind], place: str) -> list[str]:
     """Spaces also split a date from its time, and a name from its unit."""
     names = re.findall(r"[^ ]+(?: [(\[][^ ]*)?", " ".join(names).lstrip("# "))
-    if len(names) == len(row) - 1 and Kind.CLOCK in row:
-        names.insert(row.index(Kind.CLOCK), "")
+    if Kind.CLOCK in row and 0 < len(row) - len(names) <= 2:
+        after = row.index(Kind.CLOCK) + (len(row) - len(names) == 1 and is_time_name(_at(names, row.index(Kind.CLOCK))))
+        names[after:after] = [""] * (len(row) - len(names))
     if len(names) != len(row):
         raise InputError(
             f"{place} has {len(names)} names over {len(row)} columns separated by spaces. "

@@ -20,9 +20,11 @@ NO_READING = frozenset(
     infinity -infinity #n/a #nv #div/0! #value! #ref! #num! #name? #null! err error over
     overrange 无 空""".split()  # noqa: SIM905
 ) | {""}
-# Campbell's 6999 and 7999, catman's -1000000, and the rows of nines that others use.
-_NINES = (999, 999.9, 999.99, 999.999, 6999, 7999, 9999, 9999.9, 9999.99, 9999.999, 99999, 99999.9, 999999, 9999999)
-_SENTINELS = np.array([*_NINES, *(-value for value in _NINES), -888.88, -888.9, -1e6, -32768, 32767, 65535])
+# Rows of nines, Campbell's 6999 and 7999, catman's -1000000, and a full 16-bit converter. A positive 999 or 9999 is not
+# here: it may be a real overload, which limits must see.
+_NINES = (999, 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 9999.999)
+_EITHER_SIGN = (6999, 7999, 99999, 99999.9, 999999, 9999999)
+_SENTINELS = np.array([*_EITHER_SIGN, *np.negative([*_NINES, *_EITHER_SIGN, 888.88, 1e6, 32768]), 32767, 65535])
 _OVERFLOW = 1e30
 
 _EXPONENT = r"(?:[eE][-+]?\d{1,3})?"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from edgeshm.errors import InputError
 from edgeshm.files import limits
 from edgeshm.files.arrow import to_numpy
 from edgeshm.files.notes import Notes
-from edgeshm.files.sheet import HEAD_ROWS, Block, Plan, Row, sample_size
+from edgeshm.files.sheet import Block, Plan, Row, head_length
 
 _CELLS_AT_ONCE = 4_000_000
 
@@ -27,7 +28,7 @@ class ParquetSheet:
             names = self._file.schema_arrow.names
             limits.check_columns(len(names), self.place)
             limits.check_readings(len(names) * self._file.metadata.num_rows, self.place)
-            start = next(self._file.iter_batches(sample_size(len(names), HEAD_ROWS)), None)
+            start = next(self._file.iter_batches(head_length(repeat(len(names)))), None)
             columns = [_plain(column).to_pylist() for column in start.columns] if start else []
         rows = [["" if cell is None or cell != cell else cell for cell in row] for row in zip(*columns, strict=True)]
         self.head: list[Row] = [names, *rows]

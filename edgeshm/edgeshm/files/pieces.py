@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import DAY
 from edgeshm.errors import InputError
 from edgeshm.files import limits
 from edgeshm.files.dates import date_orders
@@ -17,12 +16,10 @@ from edgeshm.files.header import Column
 from edgeshm.files.notes import Notes
 from edgeshm.files.numerals import blank_sentinels
 from edgeshm.files.series import Labels, find_series, is_unit_name, is_value_name, label_at, numbered, series_codes
+from edgeshm.files.stamps import is_dated
 from edgeshm.files.zones import to_utc
 from edgeshm.quantities import unit_in
 from edgeshm.site import Site
-
-# The years 1900 to 2200. Anything else is a garbled stamp.
-_EARLIEST, _LATEST = -25567 * DAY, 84006 * DAY
 
 
 @dataclass
@@ -77,7 +74,7 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
 
 def _dated(found: Extract, times: Ints, notes: Notes) -> Ints:
     """Drops the rows with no time from `found`, and gives the times of the rest."""
-    dated = (times > _EARLIEST) & (times < _LATEST)
+    dated = is_dated(times)
     unread = np.isin(found.lines, found.unread)
     notes.add_lines(found.place, "cells that are no number were read as gaps", found.lines[unread & dated])
     if dated.all():
@@ -123,7 +120,8 @@ def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple
     series.sort(key=lambda labels: labels.column.index)
     numbers, found.numbers = [(column, values) for column, values in found.numbers if not is_key(column)], []
     units = [labels for labels in found.labels if is_unit_name(labels.column.name)][:1]
-    if unused := [labels.column.name for labels in found.labels if not is_key(labels.column) and labels.column.name]:
+    used = {labels.column for labels in series + units if series}
+    if unused := [labels.column.name for labels in found.labels if labels.column not in used and labels.column.name]:
         notes.add(found.place, f"left out columns of text: {', '.join(name[:30] for name in unused[:8])}")
     names = _distinct_names([column for column, _ in numbers], found.title)
     if not series:
@@ -134,6 +132,7 @@ def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple
         return
 
     _refuse_garbled(series, found.place)
+    limits.check_columns(max(len(labels.texts) for labels in series), found.place)
     codes = series_codes(series, len(found.lines))
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]) if len(codes) else []
     limits.check_columns(len(groups) * len(numbers), found.place)

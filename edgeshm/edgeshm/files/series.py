@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeshm.arrays import Floats, Ints
+from edgeshm.clock import HOUR
 from edgeshm.files import limits
 from edgeshm.files.header import Column
 from edgeshm.quantities import words
@@ -93,7 +94,9 @@ def _changes_with_sensor(times: Ints, labels: Labels, *, named: bool) -> bool:
         return False
     changes = np.flatnonzero(np.diff(labels.codes))
     backward = np.diff(times) * np.sign(np.median(np.diff(times))) < 0
-    return len(changes) > 0 and (len(changes) > 0.9 * (len(times) - 1) or backward[changes].mean() > 0.5)
+    # The days of the week also take turns.
+    in_turn = len(changes) > 0.9 * (len(times) - 1) and np.median(np.abs(np.diff(times))) < 6 * HOUR
+    return len(changes) > 0 and bool(in_turn or backward[changes].mean() > 0.5)
 
 
 def _is_dense(times: Ints, labels: Labels, chosen: Sequence[Labels]) -> bool:

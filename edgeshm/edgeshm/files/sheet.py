@@ -1,7 +1,8 @@
 """What every kind of file offers the reader: a sample of its rows, and then all of them in blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Protocol
 
@@ -16,8 +17,8 @@ from edgeshm.files.numerals import Cell, Notation
 
 Row = list[Cell]
 
-HEAD_ROWS = 400
-SPREAD_ROWS = 100
+LONGEST_HEAD = 2000
+_HEAD_CELLS = 12_000
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,15 @@ def cell_at(row: Row, column: int) -> Cell:
     return row[column] if column < len(row) else ""
 
 
-def sample_size(width: int, rows: int) -> int:
-    """Fewer rows of a wide table are enough, and looking at a cell is slow."""
-    return max(rows // 5, min(rows, rows * 40 // max(width, 1)))
+def head_length(widths: Iterable[int]) -> int:
+    """How many rows of these widths to look at: enough to pass a long preamble, and few of a wide table."""
+    cells = accumulate(max(width, 8) for width in islice(widths, LONGEST_HEAD))
+    return 60 + sum(total < _HEAD_CELLS for total in cells)
+
+
+def spread_stride(rows: int, width: int) -> int:
+    """Odd, so that it does not fall in step with two series that take turns."""
+    return rows // max(20, 4000 // max(width, 40)) | 1
 
 
 def block_from_rows(rows: Sequence[Row], lines: Sequence[int], plan: Plan, place: str, notes: Notes) -> Block:

@@ -27,14 +27,19 @@ _DATE = "|".join(
         r"(?:19|20)\d\d[01]\d[0-3]\d",
     ]
 )
+# Hours ahead of UTC. CST, IST and BST each name several zones, so they are not here.
+_ZONES = {"cet": 1, "cest": 2, "mez": 1, "mesz": 2, "eet": 2, "eest": 3, "jst": 9, "aest": 10, "aedt": 11}
+_ZONES |= {"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _CLOCK = (
     r"(?P<before>上午|下午)? ?(?P<hour>\d\d?)(?:[:.h时]?(?P<minute>\d\d)分?"
     rf"(?:[:.]?(?P<second>\d\d)秒?(?:[.,:](?P<fraction>\d{{1,9}}))?)?)?[{_SPACES}]?(?P<after>[ap]\.?m\.?)?"
-    r" ?(?P<zone>z|utc|gmt|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?(?: utc)?)?"
+    rf" ?(?P<zone>z|utc|gmt|{'|'.join(_ZONES)}|(?:utc|gmt)? ?[-+]\d\d?(?::?\d\d)?(?: utc)?)?"
 )
 # Written in what Python's and Arrow's regular expressions have in common.
 _STAMP = (
-    rf"(?i)^\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})(?:[-t_,{_SPACES}日]+{_CLOCK}|日)?\s*$"
+    r"""(?i)^[\s'="]*"""  # exports wrap a stamp in ="..." or ' to stop Excel from reformatting it
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{_DATE})(?:[-t_,{_SPACES}日]+{_CLOCK}|日)?"
+    r'[\s"]*$'
 )
 _STAMP_HERE, _CLOCK_HERE = re.compile(_STAMP, re.ASCII), re.compile(rf"(?i){_CLOCK}", re.ASCII)
 
@@ -42,6 +47,11 @@ _STAMP_HERE, _CLOCK_HERE = re.compile(_STAMP, re.ASCII), re.compile(rf"(?i){_CLO
 def is_stamp(text: str) -> bool:
     """A date, with or without a time. Bare digits count as a number."""
     return not text.isdigit() and bool(_STAMP_HERE.match(text))
+
+
+def is_dated(times: Ints) -> Bools:
+    """Whether each was read, and lies in the years 1900 to 2200. Anything else is a garbled stamp."""
+    return (times > -25567 * DAY) & (times < 84006 * DAY)
 
 
 def is_clock(text: str) -> bool:
@@ -60,9 +70,9 @@ def find_stamp(text: str) -> str | None:
 
 
 def zone_offset(text: str) -> int | None:
-    """ "Z", "GMT-8" or "+05:30" as a duration ahead of UTC."""
+    """ "Z", "CET", "GMT-8" or "+05:30" as a duration ahead of UTC."""
     if not (found := re.search(r"([-+])(\d\d?):?(\d\d)?(?!\d)", text)):
-        return 0
+        return _ZONES.get(text.lower(), 0) * HOUR
     offset = int(found[2]) * HOUR + int(found[3] or 0) * MINUTE
     return None if offset > 14 * HOUR else -offset if found[1] == "-" else offset
 
@@ -167,8 +177,9 @@ def _read_by_minute(texts: pa.Array) -> Stamps | None:
     return Stamps(times, read.codes[rows], read.zoned[rows], read.dates, read.zone)
 
 
-def read_times_of_day(texts: pa.Array) -> Stamps:
-    return _read_any(pc.binary_join_element_wise(text_array(["1970-01-01 "])[0], texts, text_array([""])[0]))
+def read_times_of_day(columns: Sequence[pa.Array]) -> Stamps:
+    first_day, space = text_array(["1970-01-01", " "])
+    return _read_any(pc.binary_join_element_wise(first_day, *columns, space))
 
 
 def _read_any(texts: pa.Array) -> Stamps:

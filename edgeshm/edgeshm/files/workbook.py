@@ -14,7 +14,7 @@ from edgeshm.errors import InputError, suggest
 from edgeshm.files import limits
 from edgeshm.files.notes import Notes
 from edgeshm.files.numerals import Cell
-from edgeshm.files.sheet import HEAD_ROWS, SPREAD_ROWS, Block, Plan, Row, block_from_rows, sample_size
+from edgeshm.files.sheet import Block, Plan, Row, block_from_rows, head_length, spread_stride
 from edgeshm.site.files import FileSettings
 
 _ROWS_AT_ONCE = 20_000
@@ -28,9 +28,9 @@ class WorkbookSheet:
         self.place = str(path) if alone else f"{path}, sheet '{title}'"
         width = len(cells[0]) if cells else 0
         limits.check_columns(width, self.place)
-        self.head = _rows(cells[: sample_size(width, HEAD_ROWS)])
+        self.head = _rows(cells[: head_length(width - row.count("") for row in cells)])
         self.head_lines = list(range(1, len(self.head) + 1))
-        self.spread = _rows(cells[len(self.head) :: len(cells) // sample_size(width, SPREAD_ROWS) | 1])
+        self.spread = _rows(cells[len(self.head) :: spread_stride(len(cells), width)])
 
     def blocks(self, plan: Plan, notes: Notes) -> Iterator[Block]:
         for start in range(plan.first, len(self._cells), _ROWS_AT_ONCE):

@@ -6,6 +6,7 @@ import numpy as np
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.clock import DAY
+from edgeshm.forecasting.daily import DAYS
 from edgeshm.forecasting.spec import View
 from edgeshm.forecasting.weather import Issues
 from edgeshm.forecasting.windows import Encoded, Series, fill, mean
@@ -84,9 +85,8 @@ def compare_with(actual: Floats, origins: Ints, quantiles: Floats, step: int) ->
     """`actual` is (row, channel), with the targets first. Yesterday repeats the last day before the origin."""
     _, horizon, targets, _ = quantiles.shape
     per_day, leads = DAY // step, np.arange(horizon)
-    gaps = np.full((max(horizon, per_day), targets), np.nan)
-    known = np.concatenate([fill(actual[:, :targets].T).T, gaps])
-    yesterday = known[origins[:, None] + 1 - per_day + leads % per_day]
-    return Backtest(
-        origins, quantiles, np.concatenate([actual[:, :targets], gaps])[origins[:, None] + 1 + leads], yesterday
-    )
+    start = max(int(origins.min()) - DAYS * per_day, 0)
+    rows = actual[start : int(origins.max()) + 1 + horizon, :targets]
+    gaps, after = np.full((max(horizon, per_day), targets), np.nan), origins[:, None] + 1 - start
+    yesterday = np.concatenate([fill(rows.T).T, gaps])[after - per_day + leads % per_day]
+    return Backtest(origins, quantiles, np.concatenate([rows, gaps])[after + leads], yesterday)

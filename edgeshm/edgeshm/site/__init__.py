@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from edgeshm.errors import InputError
 from edgeshm.site.alarms import AlarmSettings, ChannelAlarms
@@ -22,6 +22,13 @@ else:
 
 
 AnySection = TypeVar("AnySection", bound=Section)
+FORMAT = 1
+
+
+def _known_format(given: int) -> int:
+    if given > FORMAT:
+        raise ValueError("this file is for a newer edgeshm. Upgrade edgeshm.")
+    return given
 
 
 class ChannelSettings(ChannelAlarms):
@@ -30,7 +37,7 @@ class ChannelSettings(ChannelAlarms):
 
 
 class Site(GatewaySections):
-    format: Literal[1] = 1
+    format: Annotated[int, AfterValidator(_known_format)] = FORMAT
     name: str = Field("site", min_length=1, max_length=200)
     timezone: Zone | None = None
     step: Duration | None = None
@@ -55,7 +62,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}.") from None
 
 
-def validated(kind: type[AnySection], fields: Mapping[str, Any], source: object, folder: Path | None = None) -> AnySection:
+def validated(
+    kind: type[AnySection], fields: Mapping[str, Any], source: object, folder: Path | None = None
+) -> AnySection:
     """`fields` as a section, or an error that names `source` and each faulty key."""
     try:
         return kind.model_validate(fields, context=folder)
@@ -69,7 +78,9 @@ def validated(kind: type[AnySection], fields: Mapping[str, Any], source: object,
 
 def with_training(site: Site, sizes: Sequence[str] | None = None, **options: object) -> Site:
     """The site with command-line options laid over its `[train]` table. `sizes` are KEY=VALUE, and None is unset."""
-    fields = site.train.model_dump(exclude_unset=True) | {key: value for key, value in options.items() if value is not None}
+    fields = site.train.model_dump(exclude_unset=True) | {
+        key: value for key, value in options.items() if value is not None
+    }
     if sizes:
         fields["sizes"] = fields.get("sizes", {}) | dict(size.partition("=")[::2] for size in sizes)
     return site.model_copy(update={"train": validated(TrainSettings, fields, "On the command line")})

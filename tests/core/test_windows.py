@@ -1,0 +1,118 @@
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from edgeshm.clock import HOUR
+from edgeshm.errors import InputError
+from edgeshm.forecasting import bands
+from edgeshm.forecasting.daily import DAYS, describe, hourly
+from edgeshm.forecasting.prediction import compare_with
+from edgeshm.forecasting.response import respond
+from edgeshm.forecasting.weather import Issue, Issues, from_arrays, parse_issue, to_arrays
+from edgeshm.forecasting.windows import Series, fill, mean, median
+from edgeshm.simulation import lag, wander
+
+gappy = arrays(float, (3, 7), elements=st.floats(-9, 9) | st.just(np.nan))
+
+
+@given(gappy)
+def test_mean_and_median_agree_with_numpy(values):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        np.testing.assert_allclose(mean(values), np.nanmean(values, 1), atol=1e-12)
+        np.testing.assert_allclose(median(values, 0), np.nanmedian(values, 0), atol=1e-12)
+
+
+def test_fill():
+    np.testing.assert_array_equal(fill(np.array([np.nan, 1, np.nan, 3, np.nan])), [1, 1, 1, 3, 3])
+
+
+def test_windows_reach_past_the_ends_into_gaps():
+    series, column = Series(np.arange(4.0)[:, None], 0, 3), np.array([0])
+    np.testing.assert_array_equal(series.past(np.array([1]), column, 3), [[np.nan, 0, 1]])
+    np.testing.assert_array_equal(series.ahead(np.array([1]), column, 3), [[2, 3, np.nan]])
+
+
+@pytest.mark.parametrize("per_day", [3, 20, 24, 80, 144])
+def test_hourly_means_keep_the_days_mean(per_day):
+    steps = np.random.default_rng(0).normal(size=(2, per_day)).astype(np.float32)
+    np.testing.assert_allclose(hourly(steps, per_day).mean(2)[:, 0], steps.mean(1), atol=1e-5)
+
+
+def test_a_trend_stays_out_of_the_daily_profile():
+    hours = np.arange(24 * DAYS)
+    cycle = np.sin(2 * np.pi * hours / 24)
+    days = describe((100 + cycle + 0.1 * hours)[None], 24)
+    np.testing.assert_allclose(days.profile[0], cycle[:24], atol=1e-3)
+    assert days.change[0] == pytest.approx(2.4, rel=1e-3)
+
+
+def test_the_response_recovers_a_lagged_gain():
+    driver = wander(np.random.default_rng(0), 24 * DAYS + 24, 30)
+    target = -3 * lag(driver, 6)
+    driven, moved = (describe(one[None, :-24], 24) for one in (driver, target))
+    course = driver[-24:] - driven.level - driven.profile[0]
+    response = respond(moved, driven, course[None, None].astype(np.float32))
+    actual = target[-24:] - moved.level - moved.profile[0] - moved.departure[0, -1]
+    assert np.abs(response.ahead[0, 0] - actual).mean() < 0.3 * np.abs(actual).mean()
+    assert response.share[0] > 0.8
+
+
+def test_yesterday_repeats_the_last_day_before_the_origin():
+    actual = np.arange(12.0)[:, None]
+    actual[3] = np.nan
+    backtest = compare_with(actual, np.array([4]), np.zeros((1, 5, 1, 3)), 8 * HOUR)
+    assert backtest.yesterday.ravel().tolist() == [2, 2, 4, 2, 2]
+    assert backtest.actual.ravel().tolist() == [5, 6, 7, 8, 9]
+
+
+def test_conformal_widths_hold_nine_in_ten():
+    actual = np.random.default_rng(0).normal(0, 3, (4000, 2))
+    quantiles = np.broadcast_to([-1.0, 0, 1], (*actual.shape, 3))
+    widths = bands.conformal_widths(bands.tally(bands.needed_widths(quantiles, actual)))
+    np.testing.assert_allclose(widths, 3 * 1.645, rtol=0.04)
+
+
+def issue(hour, value, hours=48):
+    return Issue(hour * HOUR, HOUR * np.arange(hour, hour + hours), np.full(hours, float(value)))
+
+
+def test_an_origin_uses_the_newest_fresh_issue_that_covers_it():
+    issues = Issues([issue(10, 2), issue(0, 1), issue(12, 3, hours=5)], stale_after=12 * HOUR)
+    outlook = issues.outlook(HOUR * np.array([-1, 9, 10, 13, 23]), 24)
+    np.testing.assert_array_equal(outlook[:, 5], [np.nan, 1, 2, 2, np.nan])
+
+
+def test_issues_survive_storing():
+    kept = from_arrays(to_arrays([issue(0, 1, 2), issue(6, 2, 3)]))
+    assert [(one.issued, one.values.tolist()) for one in kept] == [(0, [1, 1]), (6 * HOUR, [2, 2, 2])]
+    assert from_arrays(to_arrays([])) == []
+
+
+junk = st.recursive(
+    st.none() | st.floats() | st.integers() | st.text(max_size=4) | st.just("2026-01-01T00:00"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["issued", "times", "values"]), inner),
+    max_leaves=8,
+)
+
+
+@given(junk)
+def test_junk_weather_is_refused_cleanly(given_):
+    try:
+        parsed = parse_issue(given_, "UTC")
+    except InputError:
+        return
+    assert np.isfinite(parsed.values).all()
+
+
+def test_weather_times_are_sorted_and_zones_never_mixed():
+    message = {"issued": "2026-01-01T00:00Z", "times": ["2026-01-01T09:00", 1767225600], "values": [2, 1]}
+    parsed = parse_issue(message, "Asia/Shanghai")
+    assert ((parsed.times - parsed.issued) // HOUR).tolist() == [0, 1]
+    assert parsed.values.tolist() == [1, 2]
+    with pytest.raises(InputError, match="timezone"):
+        parse_issue(message, None)

@@ -184,7 +184,7 @@ def rate(_models: Path) -> None:
 def latency(models: Path) -> None:
     """From publishing a reading to hearing its alarm, while 40 channels report 20 times a second."""
     model, table = trained(models, 40, 1)
-    table = each_second(table, 800)
+    table = each_second(table, 600)
     table.values[1::2, 0] = 2e6
     with Bench(table.names, model) as bench:
         online_s, waits = bench.start(), []

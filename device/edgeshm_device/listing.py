@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from edgeshm.clock import format_time
+from edgeshm.clock import SECOND, format_time
 from edgeshm_device.state.folder import is_running, visiting
 from edgeshm_device.state.summary import Standing, stored_setup
 from edgeshm_device.wording import describe, one_line
@@ -23,7 +23,7 @@ def standing_lines(state: Path, *, as_json: bool) -> Iterator[str]:
     if not alarms and not as_json:
         yield "No alarm stands."
     for alarm in alarms:
-        raised = format_time(alarm.raised, zone)
+        raised = format_time(alarm.raised // SECOND * SECOND, zone)
         if as_json:
             yield msgspec.json.encode(msgspec.structs.asdict(alarm) | {"raised": raised}).decode()
         else:

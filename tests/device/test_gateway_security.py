@@ -153,6 +153,7 @@ def test_the_shipped_broker_keeps_readings_guards_topics_and_bridges_only_alarms
             assert "refused publishing to edgeshm/test/events" in link.refusal
         local.stop()
         local.start()
+        rig.until(lambda: rig.client.connections == 2)
         rig.start().await_stored(1200)
         alarm = rig.await_event("limit")
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
@@ -150,6 +151,15 @@ def test_loggers_own_formats(source, payload, name):
 def test_small_payloads_cannot_swell_in_memory(source, payload, said):
     compact = json.dumps(payload, separators=(",", ":")).encode()
     assert said in decode(compact, "in", sources=[{"topic": "in", **source}]).fault
+
+
+def test_the_manuals_examples_are_valid_settings(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "mqtt.md").read_text("utf-8")
+    (tmp_path / "site.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    site = load_site(tmp_path / "site.toml")
+    assert {source.format for source in site.sources} == READERS.keys() - {"number"}
+    message = Message("cs/v2/data/7/Ten/cj", json.dumps(CSIJSON).encode())
+    assert rows(Decoder(site, None).decode(message, NOW)) == [(TEN - 8 * HOUR, {"Strain": 12.5})]
 
 
 def test_fields_are_chosen_renamed_and_scaled():

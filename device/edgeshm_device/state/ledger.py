@@ -35,9 +35,8 @@ _MEMORY_BYTES = 4 * MEGABYTE
 
 
 class Checkpoint(msgspec.Struct):
-    """The monitor as it stood at one place in the log and one line of the journal."""
+    """The place in the log, and the line of the journal, at which the monitor's snapshot was taken."""
 
-    monitor: bytes | None = None
     place: int = 0
     line: int = 0
 
@@ -60,7 +59,7 @@ class Ledger:
         self._checkpoint_place, self._checkpoint_due = checkpoint.place, False
         self._journaled = store.event_ids(checkpoint.line)
         try:
-            self._watch(site, loaded, checkpoint.monitor)
+            self._watch(site, loaded, store.snapshot())
         except InputError as error:
             self._watch(site, loaded, None)
             self.system("database", f"The alarms' saved state was unusable, so they start afresh. {error}")
@@ -145,7 +144,8 @@ class Ledger:
         place = self._checkpoint_place
         if checkpoint:
             place, line = store.end()
-            store.set_fact("checkpoint", Checkpoint(self.monitor.snapshot() if store.durable else None, place, line))
+            store.set_fact("checkpoint", Checkpoint(place, line))
+            store.set_snapshot(self.monitor.snapshot() if store.durable else b"")
             store.set_fact("setup", self.setup)
         if store.durable:
             kept = self.site.storage

@@ -30,6 +30,7 @@ CREATE TABLE channels (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 CREATE TABLE log (
     place INTEGER PRIMARY KEY, age INTEGER NOT NULL, kind TEXT NOT NULL, first INTEGER, last INTEGER, body BLOB NOT NULL
 );
+CREATE TABLE snapshot (part INTEGER PRIMARY KEY, body BLOB NOT NULL);
 CREATE TABLE seen (time INTEGER PRIMARY KEY, channels BLOB NOT NULL);
 CREATE TABLE journal (line INTEGER PRIMARY KEY, id TEXT NOT NULL, time INTEGER NOT NULL, event TEXT NOT NULL);
 CREATE TRIGGER never_changed BEFORE UPDATE ON journal BEGIN SELECT RAISE(ABORT, 'the journal is append-only'); END;
@@ -39,6 +40,7 @@ CREATE TABLE requests (number INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT N
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_PART_BYTES = 1 << 18
 _ENTRY = "kind, body, first, last"
 
 
@@ -104,6 +106,15 @@ class Store:
             "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET body = excluded.body",
             (name, msgspec.msgpack.encode(value)),
         )
+
+    def snapshot(self) -> bytes:
+        return b"".join(part for (part,) in self._db.execute("SELECT body FROM snapshot ORDER BY part"))
+
+    def set_snapshot(self, content: bytes) -> None:
+        """In parts, because SQLite copies a value twice on its way in, and a large site's is tens of megabytes."""
+        parts = (content[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES))
+        self._db.execute("DELETE FROM snapshot")
+        self._db.executemany("INSERT INTO snapshot VALUES (?, ?)", enumerate(parts))
 
     def channels(self) -> list[str]:
         """Names, each at its number."""

@@ -5,12 +5,12 @@ import sys
 
 import typer
 
-from edgeshm.cli import alarms, clean, compare, demo, export, forecast, gateway, inspect, train
+from edgeshm.cli import alarms, clean, compare, demo, export, fleet, forecast, gateway, inspect, train
 from edgeshm.errors import InputError
 
 # The extra that brings each optional library.
 _EXTRAS = dict.fromkeys(("torch", "statsmodels", "vmdpy", "onnx", "tabulate", "scipy", "tqdm"), "train")
-_EXTRAS |= {"amqtt": "demo"}
+_EXTRAS |= {"amqtt": "demo", "ray": "fleet"}
 
 app = typer.Typer(
     help="Forecasts and alarms for bridge monitoring.",
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, inspect, clean, train, compare, export, forecast, alarms, gateway):
+for commands in (demo, inspect, clean, train, compare, export, forecast, alarms, gateway, fleet):
     app.add_typer(commands.app)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from edgeshm.cli import options
+from edgeshm.cli.fleet import RayAddress, WorkerCount
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -39,6 +40,8 @@ def compare(
     learning_rate: options.LearningRate = None,
     seed: options.Seed = None,
     size: options.Sizes = None,
+    workers: WorkerCount = None,
+    ray: RayAddress = None,
     config: options.Config = None,
 ) -> None:
     """Run an experiment from the papers on your own readings. If it is interrupted, the same command resumes it."""
@@ -47,6 +50,7 @@ def compare(
     from edgeshm.site import load_site, with_training
     from edgeshm_train.compare.experiment import run_experiment
     from edgeshm_train.compare.recipe import load_recipe
+    from edgeshm_train.workers import Workers
 
     site = load_site(config)
     site = with_training(
@@ -59,4 +63,5 @@ def compare(
     chosen = load_recipe(
         recipe, site.train, overrides | {"training": {"epoch_steps": epoch_steps}}, full_size=full_size
     )
-    print(run_experiment(read_chosen(files, site, target, driver), site, chosen, output, Path(recipe).stem))
+    table = read_chosen(files, site, target, driver)
+    print(run_experiment(table, site, chosen, output, Path(recipe).stem, Workers(workers, ray).map))

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from edgeshm.errors import InputError
 from edgeshm.site.alarms import AlarmSettings, ChannelAlarms
 from edgeshm.site.files import FileSettings
+from edgeshm.site.fleet import FleetSettings
 from edgeshm.site.gateway import GatewaySections
 from edgeshm.site.section import Duration, Section, Zone
 from edgeshm.site.training import TrainSettings, WeatherSettings
@@ -46,6 +47,7 @@ class Site(GatewaySections):
     train: TrainSettings = TrainSettings()
     weather: WeatherSettings | None = None
     alarms: AlarmSettings = AlarmSettings()
+    fleet: FleetSettings = FleetSettings()
 
 
 def load_site(path: Path | None) -> Site:

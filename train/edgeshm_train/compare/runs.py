@@ -17,8 +17,10 @@ from edgeshm_train.compare.tasks import Score, Task, run_task, split_key, task_k
 
 log = logging.getLogger(__name__)
 
-# Anything that works like the built-in `map`, such as a process pool's.
-Mapper = Callable[[Callable[[Task], Score], Iterable[Task]], Iterable[Score]]
+# The built-in `map`, or `Workers.map`, which gives results in the order of finishing.
+Mapper = Callable[
+    [Callable[[tuple[str, Task]], tuple[str, Score]], Iterable[tuple[str, Task]]], Iterable[tuple[str, Score]]
+]
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,18 @@ def run_recipe(table: Table, site: Site, recipe: Recipe, kept: Path, mapper: Map
     if scores:
         log.info("Resuming: %d of %d runs are already in %s.", len(scores), len(tasks), kept)
     kept.mkdir(parents=True, exist_ok=True)
-    pending = [path for path in tasks if path not in scores]
-    results = zip(pending, mapper(run_task, [tasks[path] for path in pending]), strict=True)
-    for path, score in tqdm(
+    results = mapper(_run_named, [(path.name, task) for path, task in tasks.items() if path not in scores])
+    for name, score in tqdm(
         results, recipe.title, len(tasks), initial=len(scores), unit="run", leave=False, disable=None
     ):
-        write_atomically(path, score.model_dump_json().encode())
-        scores[path] = score
+        write_atomically(kept / name, score.model_dump_json().encode())
+        scores[kept / name] = score
     return [Run(task, scores[path]) for path, task in tasks.items()]
+
+
+def _run_named(named: tuple[str, Task]) -> tuple[str, Score]:
+    name, task = named
+    return name, run_task(task)
 
 
 def _finished(path: Path) -> Score | None:

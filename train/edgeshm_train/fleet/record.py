@@ -1,0 +1,106 @@
+"""What the fleet remembers of a site between runs, in fleet.json beside its site.toml."""
+
+import json
+import os
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from edgeshm.arrays import Stored
+from edgeshm.atomic import write_atomically
+from edgeshm.errors import InputError
+from edgeshm.folder import checksum
+from edgeshm.site import Site
+
+FORMAT = 1
+RECORD = "fleet.json"
+
+Outcome = Literal["trained", "replaced", "kept", "waiting", "review", "unchanged", "failed"]
+
+# Settings that the backtest can judge are a model's method. The others say what it is for, and are named for users.
+METHOD = "method"
+TARGETS = "the targets"
+
+
+class Trial(Stored):
+    """Each model's error, over that of "same as yesterday", on the same `origins` forecasts from `start` to `end`."""
+
+    start: int
+    end: int
+    origins: int
+    old: float
+    new: float
+
+
+class Verdict(Stored):
+    outcome: Outcome
+    why: str
+    trial: Trial | None = None
+
+
+class Record(Stored):
+    """`settings` are those that `model` was trained under, if the fleet trained it. `inputs` led to `verdict`."""
+
+    format: int = FORMAT
+    model: str
+    settings: dict[str, str]
+    inputs: str
+    verdict: Verdict
+    notes: tuple[str, ...]
+
+
+def read_record(folder: Path) -> Record | None:
+    """Losing a record costs no more than a second look at the site."""
+    try:
+        fields = json.loads((folder / RECORD).read_bytes())
+        if fields["format"] > FORMAT:
+            raise InputError(f"{folder / RECORD} has format {fields['format']}, from a newer edgeshm. Upgrade edgeshm.")
+        return Record.model_validate(fields)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError, ValidationError):
+        return None
+
+
+def write_record(folder: Path, record: Record) -> None:
+    write_atomically(folder / RECORD, record.model_dump_json(indent=1).encode())
+
+
+def settings_digests(site: Site) -> dict[str, str]:
+    """Of the settings that training reads. Limits and brokers are left out, so editing them trains nothing."""
+
+    def of_channels(key: str) -> dict[str, object]:
+        given = {name: channel.model_dump(include={key})[key] for name, channel in site.channels.items()}
+        return {name: value for name, value in given.items() if value not in (None, ())}
+
+    train, weather = site.train, site.weather
+    settings = {
+        "timezone": site.timezone,
+        "step": site.step,
+        "[files]": site.files.model_dump(exclude_defaults=True),
+        TARGETS: (site.fleet.targets, site.fleet.drivers, of_channels("role")),
+        "units": of_channels("unit"),
+        "horizon": train.horizon,
+        "predict": train.predict,
+        "the weather driver": weather and weather.driver,
+        "the false-alarm budget": (site.alarms.advisories_per_channel_year, site.alarms.incidents_per_site_year),
+        METHOD: (
+            train.model_dump(exclude_defaults=True),
+            weather and (weather.error, weather.stale_after),
+            of_channels("offsets"),
+            site.fleet.precision,
+            version("edgeshm"),
+        ),
+    }
+    return {name: _digest(value) for name, value in settings.items()}
+
+
+def inputs_digest(settings: dict[str, str], files: Iterable[Path], folder: Path) -> str:
+    """Files count by name, size and time of change, so that skipping a site reads none of them."""
+    stamps = [(os.path.relpath(path, folder), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in files]
+    return _digest((settings, stamps))
+
+
+def _digest(value: object) -> str:
+    return checksum(json.dumps(value, sort_keys=True, default=str).encode())[:16]

@@ -49,7 +49,7 @@ Detector = Callable[[Table, int], list[Alarm]]
 def product(table: Table, cut: int, per_day: int) -> Detector:
     with tempfile.TemporaryDirectory() as folder:
         model = train(table.rows(stop=cut), SITE, Path(folder) / "model")
-    snapshots: dict[int, bytes | None] = {cut: None}
+    snapshots: dict[int, bytearray | None] = {cut: None}
 
     def detect(given: Table, since: int) -> list[Alarm]:
         start = max(row for row in snapshots if row <= since)

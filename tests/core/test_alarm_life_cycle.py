@@ -123,6 +123,6 @@ def test_a_slow_channel_is_not_silent_between_its_readings():
 def test_a_damaged_or_newer_snapshot_is_refused(monitor):
     saved = monitor.snapshot()
     with pytest.raises(InputError, match="damaged"):
-        Monitor(site_with({}), snapshot=saved[:-9] + b"\1" + saved[-8:])
+        Monitor(site_with({}), snapshot=saved[:-1])
     with pytest.raises(InputError, match="newer"):
-        Monitor(site_with({}), snapshot=msgspec.msgpack.encode((2, 0, b"")))
+        Monitor(site_with({}), snapshot=b"\2" + saved[1:])

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgeshm.alarms.events import Alarm, Finding, amount
 from edgeshm.alarms.readings import Steps
+from edgeshm.arrays import Floats, Ints
 from edgeshm.quantities import is_temperature
 from edgeshm.table import Channel
 
@@ -20,13 +21,19 @@ class Context:
         self._thermometer = next(((i, channel) for i, channel in enumerate(channels) if is_temperature(channel)), None)
         self._has_others, self.temperature = limited > 1, nan
 
-    def temperatures(self, steps: Sequence[Steps], places: Sequence[int]) -> list[float]:
+    def keep(self, steps: Steps) -> tuple[Ints, Floats]:
+        """The place and the temperature of each step."""
+        if self._thermometer is None:
+            return steps.places, np.full(len(steps.places), nan)
+        return steps.places, steps.rows[:, self._thermometer[0]].copy()
+
+    def temperatures(self, steps: Sequence[tuple[Ints, Floats]], places: Sequence[int]) -> list[float]:
         """At each of `places` in a batch that closed these steps."""
-        if self._thermometer is None or not steps:
+        if not steps:
             return [self.temperature] * len(places)
-        known = np.concatenate([[self.temperature], *(part.rows[:, self._thermometer[0]] for part in steps)])
+        known = np.concatenate([[self.temperature], *(temperatures for _, temperatures in steps)])
         self.temperature = float(known[-1])
-        return known[np.concatenate([part.places for part in steps]).searchsorted(places)].tolist()
+        return known[np.concatenate([closers for closers, _ in steps]).searchsorted(places)].tolist()
 
     def add(self, finding: Finding, temperature: float, alarms: Iterable[Alarm]) -> Finding:
         # A late reading belongs to another time.

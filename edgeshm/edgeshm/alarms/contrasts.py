@@ -53,7 +53,7 @@ BASELINE = Test("baseline", "drift", 72, 72, (Contrast(0, 72, 0),), (1, 1.5), sh
 TESTS = (LARGE_STEP, STEP, WEEK, BASELINE)
 
 # A target is blamed beside its neighbours only if at least this much of the difference is its own movement.
-_OWN_SHARE = 0.4
+OWN_SHARE = 0.4
 _LEVEL_3_RARITY = 10
 # The fewest targets whose median tells of the weather and not of one damaged channel.
 _CROWD = 5
@@ -128,7 +128,7 @@ def agreed(changes: Floats) -> Floats:
 
 
 def own_part(difference: Floats, own: Floats) -> Floats:
-    bound = own / _OWN_SHARE
+    bound = own / OWN_SHARE
     return np.minimum(np.maximum(difference, np.minimum(bound, 0)), np.maximum(bound, 0))
 
 

@@ -1,6 +1,6 @@
 """Forecasts from the closed steps, and `forecast` alarms: limits that are likely to be passed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -9,16 +9,19 @@ from edgeshm.alarms.events import Finding, Placed, amount
 from edgeshm.alarms.offsets import Offsets, offset_at
 from edgeshm.alarms.readings import Steps
 from edgeshm.arrays import Floats
-from edgeshm.clock import DAY, format_duration
+from edgeshm.clock import DAY, HOUR, SECOND
 from edgeshm.folder import Model
 from edgeshm.forecasting.forecaster import Forecast, Forecaster
 from edgeshm.runner import Runner
 from edgeshm.site import Site
 from edgeshm.site.alarms import Limit
+from edgeshm.table import Channel
 
 FAULT_SUBJECT = "forecasts"
 # A forecast is worth its cost only if a limit lies within one recent range of the recent readings.
 _RECENT_DAYS = 4
+# While no band reaches a limit, forecasts are this many times further apart.
+_CALM_SPACING = 3
 
 
 class Recent(msgspec.Struct):
@@ -27,17 +30,25 @@ class Recent(msgspec.Struct):
     highest: Floats
     lowest: Floats
     day: int = 0
+    calm: bool = False
 
 
 class Outlook:
     def __init__(
-        self, site: Site, model: Model, runner: Runner, rescale: Offsets, warned: set[tuple[str, str]]
+        self,
+        site: Site,
+        model: Model,
+        runner: Runner,
+        channels: Sequence[Channel],
+        rescale: Offsets,
+        warned: set[tuple[str, str]],
     ) -> None:
         """`rescale` is how far the steps lie above the limits' scale. `warned` holds the standing (channel, rule)."""
         self.forecaster = Forecaster(model, runner, site)
         self.fault: str | None = None
-        self._grid, self._channels = model.manifest.grid, model.manifest.channels
-        self._every = max(1, site.alarms.forecast_every // self._grid.step)
+        self._grid, self._channels = model.manifest.grid, channels[: len(model.manifest.channels)]
+        horizon = model.manifest.forecast.view.horizon
+        self._every = max(1, min(site.alarms.forecast_every // self._grid.step, horizon // (2 * _CALM_SPACING)))
         self._likely, self._warned = site.alarms.forecast_probability, warned
         end = model.manifest.detectors.end
         self._rescale = np.array([offset_at(rescale, column, end) for column in range(len(self._channels))], float)
@@ -48,6 +59,7 @@ class Outlook:
             for limit in sorted(site.channels[channel.name].limits, key=lambda limit: -limit.level)
             if not limit.per
         ]
+        self._warned &= {(self._channels[column].name, limit.name) for column, limit in self._limits}
         self._columns = np.array([column for column, _ in self._limits], int)
         bounds = np.array([(limit.below, limit.above) for _, limit in self._limits], float).reshape(-1, 2)
         self._below, self._above = bounds.T + self._rescale[self._columns]
@@ -61,7 +73,8 @@ class Outlook:
             stop = min(due - steps.first + 1, len(rows))
             self.forecaster.advance(steps.first + start, rows[start:stop])
             self._note(self._grid.time(due) // DAY, rows[start:stop])
-            if steps.first + stop - 1 == due and not steps.history and self._limits:
+            skipped = steps.history or (self.recent.calm and due % (self._every * _CALM_SPACING))
+            if steps.first + stop - 1 == due and self._limits and not skipped:
                 for finding in self._look_ahead(self._grid.time(due), rows[stop - 1]):
                     yield int(steps.places[stop - 1]), finding
             start = stop
@@ -88,6 +101,7 @@ class Outlook:
         recent.day = day
 
     def _look_ahead(self, time: int, latest: Floats) -> Iterator[Finding]:
+        self.recent.calm = False
         highest = np.fmax.reduce(self.recent.highest)[self._columns]
         lowest = np.fmin.reduce(self.recent.lowest)[self._columns]
         near = (2 * highest - lowest >= self._above) | (2 * lowest - highest <= self._below)
@@ -97,23 +111,23 @@ class Outlook:
         yield Finding(time, FAULT_SUBJECT, "system", "", 2 if self.fault else 0, self.fault or "")
         if forecast is None:
             return
-        targets = {channel.name: index for index, channel in enumerate(forecast.channels)}
+        # Targets come first among the channels, so a column is also an index into the forecast.
+        highest, lowest = forecast.upper.max(axis=0)[self._columns], forecast.lower.min(axis=0)[self._columns]
+        touched = (highest >= self._above) | (lowest <= self._below)
         findings = []
-        for (column, limit), reachable in zip(self._limits, near.tolist(), strict=True):
-            name = self._channels[column].name
-            if reachable or (name, limit.name) in self._warned:
-                findings += self._judge(time, forecast, targets[name], column, limit, latest[column])
+        for (column, limit), possible in zip(self._limits, touched.tolist(), strict=True):
+            if possible or (self._channels[column].name, limit.name) in self._warned:
+                findings += self._judge(time, forecast, column, limit, latest[column])
+        self.recent.calm = not touched.any() and not self._warned
         yield from sorted(findings, key=lambda finding: finding.level == 0)
 
-    def _judge(
-        self, time: int, forecast: Forecast, target: int, column: int, limit: Limit, latest: float
-    ) -> list[Finding]:
+    def _judge(self, time: int, forecast: Forecast, column: int, limit: Limit, latest: float) -> list[Finding]:
         channel, shift = self._channels[column], float(self._rescale[column])
         sides = []
         if limit.above is not None:
-            sides.append((forecast.probability_above(target, limit.above + shift), limit.above, 1))
+            sides.append((forecast.probability_above(column, limit.above + shift), limit.above, 1))
         if limit.below is not None:
-            sides.append((1 - forecast.probability_above(target, limit.below + shift), limit.below, -1))
+            sides.append((1 - forecast.probability_above(column, limit.below + shift), limit.below, -1))
         chances, bound, sign = max(sides, key=lambda side: float(side[0].max()))
         chance, key = float(chances.max()), (channel.name, limit.name)
         title = f"its level {limit.level} limit of {bound:.12g} {channel.unit}".rstrip()
@@ -128,11 +142,11 @@ class Outlook:
             return []
         self._warned.add(key)
         lead = (int(np.argmax(chances >= self._likely)) + 1) * forecast.step
-        peak = float(forecast.median[chances.argmax(), target]) - shift
+        peak = float(forecast.median[chances.argmax(), column]) - shift
         message = (
-            f"{channel.name} is expected to pass {title} in {format_duration(lead)} and reach "
+            f"{channel.name} is expected to pass {title} in {round(lead / HOUR, 1):g} h and reach "
             f"{amount(peak, channel.unit, resolution=peak - bound)}, with probability {min(chance, 0.99):.0%}."
         )
-        evidence = {"lead_s": lead // 10**6, "probability": round(chance, 2), "limit": bound}
+        evidence = {"lead_s": lead // SECOND, "probability": round(chance, 2), "limit": bound}
         value = None if np.isnan(latest) else float(latest) - shift
         return [Finding(time, channel.name, "forecast", limit.name, limit.level, message, value, peak, evidence)]

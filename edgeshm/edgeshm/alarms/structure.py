@@ -10,6 +10,7 @@ from edgeshm.alarms.baseline import departures, features, lag_rows
 from edgeshm.alarms.calibration import DetectorFit
 from edgeshm.alarms.contrasts import (
     BASELINE,
+    OWN_SHARE,
     TESTS,
     Neighbours,
     Windows,
@@ -140,9 +141,12 @@ class Structure:
                 return []
             # Creep and the seasons' errors add up beyond the longest span that training could test.
             limits, level = limits * max(1, min(age, 365 * DAY) / baseline_span(fit.span)) ** 0.5, self.level() + known
-        changes = windows.changes(memory.residuals, self._now, level)
-        if not (np.abs(changes[0]) > 0.4 * limits[0, 0]).any():
+        # Most hours end here: no target has itself moved enough for either view.
+        before = windows.earlier_level(memory.residuals, self._now) if level is None else level
+        moved = np.abs(windows.recent_level(memory.residuals, self._now) - before)
+        if not (moved > np.minimum(OWN_SHARE * limits[0, 0], limits[0, 1])).any():
             return []
+        changes = windows.changes(memory.residuals, self._now, level)
         said, lost = self.neighbours.explain(changes, limits[0, 0])
         levels = self.scaled(self.targets, self._reach) - memory.residuals
         explained = windows.recent_level(levels, self._now)

@@ -36,7 +36,11 @@ class Monitor:
     """
 
     def __init__(
-        self, site: Site, model: Model | None = None, runner: Runner | None = None, snapshot: bytes | None = None
+        self,
+        site: Site,
+        model: Model | None = None,
+        runner: Runner | None = None,
+        snapshot: bytes | bytearray | None = None,
     ) -> None:
         self._site, self._model, self._runner = site, model, runner
         self._intake = Intake(site, model)
@@ -79,7 +83,7 @@ class Monitor:
         closed = []
         for piece in pieces:
             if isinstance(piece, Steps):
-                closed.append(piece)
+                closed.append(self._context.keep(piece))
             found += [(place, isinstance(piece, Steps), finding) for place, finding in self._examine(piece)]
         found.sort(key=lambda entry: entry[:2])
         temperatures, alarms = (
@@ -141,7 +145,7 @@ class Monitor:
         heard = np.flatnonzero(self._intake.open.state.newest > NEVER).tolist()
         return {self.channels[column].name: self._intake.raw(column) for column in heard}
 
-    def snapshot(self) -> bytes:
+    def snapshot(self) -> bytearray:
         intake, outlook = self._intake, self._outlook
         saved = Snapshot(
             model=self._model.id if self._model else None,
@@ -207,13 +211,13 @@ class Monitor:
             return None
         causes = [cause for alarm in self.standing() for cause in alarm.causes.values() if cause.kind == "forecast"]
         warned = {(cause.channel, cause.rule) for cause in causes}
-        return Outlook(self._site, self._model, self._runner, self._intake.rescale, warned)
+        return Outlook(self._site, self._model, self._runner, self.channels, self._intake.rescale, warned)
 
     def _new_detectors(self) -> Detectors | None:
         if not self._model:
             return None
         manifest = self._model.manifest
-        say = Sentences(manifest.detectors, manifest.channels, self.grid, self.zone, self._model.id, self._intake.added)
+        say = Sentences(manifest.detectors, self.channels, self.grid, self.zone, self._model.id, self._intake.added)
         self._verdicts.adopt(self._model.id, manifest.detectors, manifest.channels)
         return Detectors(manifest.detectors, manifest.channels, self.grid, self._site.alarms, self._verdicts, say)
 
@@ -238,5 +242,13 @@ class Monitor:
 
 
 def in_raw_units(forecast: Forecast, intake: Intake) -> Forecast:
-    added = np.array([intake.added(intake.columns[channel.name], forecast.origin) for channel in forecast.channels])
-    return replace(forecast, lower=forecast.lower - added, median=forecast.median - added, upper=forecast.upper - added)
+    columns = [intake.columns[channel.name] for channel in forecast.channels]
+    added = np.array([intake.added(column, forecast.origin) for column in columns])
+    channels = tuple(intake.channels[column] for column in columns)
+    return replace(
+        forecast,
+        channels=channels,
+        lower=forecast.lower - added,
+        median=forecast.median - added,
+        upper=forecast.upper - added,
+    )

@@ -1,6 +1,7 @@
 """From readings in arrival order to trusted readings and closed steps. Decides which stamps to believe."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -19,7 +20,7 @@ Piece = Readings | Steps | Rewind
 
 _YEAR = 365 * DAY
 _READINGS_AT_ONCE = 2**15
-_STEPS_AT_ONCE = 2**10
+_STEPS_AT_ONCE = 2**8
 _MOST_HELD = 2**14
 # No sensor reads this much, and sums of squares must not overflow.
 _HUGE = 1e15
@@ -46,7 +47,8 @@ class Intake:
             for name, settings in site.channels.items()
             if name not in named and (settings.role != "ignored" or settings.limits)
         ]
-        self.channels = (*known, *extra)
+        units = {name: settings.unit for name, settings in site.channels.items() if settings.unit is not None}
+        self.channels = (*(replace(channel, unit=units.get(channel.name, channel.unit)) for channel in known), *extra)
         self.columns = {channel.name: column for column, channel in enumerate(self.channels)}
         self.zone = site.timezone or (model.manifest.zone if model else None)
         grid = model.manifest.grid if model else Grid(step=site.step or 10 * MINUTE, slack=())
@@ -148,8 +150,10 @@ class Intake:
         first = self.grid.number_at(int(self.history.times[0]))
         start = first if self.trust.last_step is None else max(first, self.trust.last_step + 1)
         rows = self.history.values[start - first : max(0, self.open.state.first - first)]
-        rows = np.pad(rows, ((0, 0), (0, len(self.channels) - rows.shape[1])), constant_values=np.nan)
-        yield from self._closed(Steps(start, rows, np.full(len(rows), place), history=True))
+        for at in range(0, len(rows), _STEPS_AT_ONCE):
+            extra = len(self.channels) - rows.shape[1]
+            block = np.pad(rows[at : at + _STEPS_AT_ONCE], ((0, 0), (0, extra)), constant_values=np.nan)
+            yield from self._closed(Steps(start + at, block, np.full(len(block), place), history=True))
 
     def _closed(self, steps: Steps | None) -> Iterator[Steps]:
         if steps and len(steps.rows):

@@ -1,5 +1,6 @@
 """The monitor's whole state as bytes, and carrying it over to other channels."""
 
+import struct
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,8 @@ from edgeshm.monitor.intake import Trust
 from edgeshm.monitor.steps import Open
 
 FORMAT = 1
+# The format, and the checksum of what follows.
+_HEADER = struct.Struct("<II")
 
 
 class Snapshot(msgspec.Struct):
@@ -44,21 +47,25 @@ class Snapshot(msgspec.Struct):
     forecaster: dict[str, Floats] | None
 
 
-def encode(snapshot: Snapshot) -> bytes:
-    body = msgspec.msgpack.encode(snapshot, enc_hook=_pack)
-    return msgspec.msgpack.encode((FORMAT, zlib.crc32(body), body))
+def encode(snapshot: Snapshot) -> bytearray:
+    """Written in place, because a large site's state is tens of megabytes."""
+    content = bytearray(_HEADER.size)
+    msgspec.msgpack.Encoder(enc_hook=_pack).encode_into(snapshot, content, _HEADER.size)
+    _HEADER.pack_into(content, 0, FORMAT, zlib.crc32(memoryview(content)[_HEADER.size :]))
+    return content
 
 
-def decode(content: bytes) -> Snapshot:
+def decode(content: bytes | bytearray) -> Snapshot:
+    body = memoryview(content)[_HEADER.size :]
+    version, checksum = _HEADER.unpack_from(content) if body else (FORMAT, None)
+    if zlib.crc32(body) != checksum:
+        raise InputError("The monitor's saved state is damaged. Restore the state folder, or use a new one.")
+    if version > FORMAT:
+        raise InputError(f"The monitor's saved state has format {version}, from a newer edgeshm. Upgrade edgeshm.")
     try:
-        version, checksum, body = msgspec.msgpack.decode(content, type=tuple[int, int, bytes])
-        if version > FORMAT:
-            raise InputError(f"The monitor's saved state has format {version}, from a newer edgeshm. Upgrade edgeshm.")
-        if zlib.crc32(body) == checksum:
-            return msgspec.msgpack.decode(body, type=Snapshot, dec_hook=_unpack)
-    except msgspec.DecodeError:
-        pass
-    raise InputError("The monitor's saved state is damaged. Restore the state folder from a backup, or use a new one.")
+        return msgspec.msgpack.decode(body, type=Snapshot, dec_hook=_unpack)
+    except msgspec.DecodeError as error:
+        raise InputError(f"The monitor's saved state cannot be read: {error}. Use a new state folder.") from None
 
 
 def carry(old: NDArray[Any], old_names: Sequence[str], blank: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
@@ -73,7 +80,7 @@ def _pack(value: Any) -> object:
     if isinstance(value, np.generic):
         return value.item()
     raw = np.packbits(value) if value.dtype == bool else value
-    return value.dtype.str, value.shape, raw.tobytes()
+    return value.dtype.str, value.shape, np.ascontiguousarray(raw).reshape(-1).view(np.uint8).data
 
 
 def _unpack(_: type, packed: Any) -> NDArray[Any]:

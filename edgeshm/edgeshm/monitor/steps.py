@@ -13,8 +13,8 @@ NEVER = -(2**62)
 
 class Open(msgspec.Struct):
     """Row 0 is step `first`. `taken` marks the slices of each step that hold a reading, which tells a shuffled
-    reading from a repeated one without keeping every stamp. A channel is waited for until it has been quiet for `live_for`.
-    Channels are the last axis throughout."""
+    reading from a repeated one without keeping every stamp. A channel is waited for until it has been quiet for
+    `live_for`. Channels are the last axis throughout."""
 
     first: int
     newest: Ints

@@ -79,4 +79,4 @@ class AlarmSettings(Section):
     silent_after: Duration = Field(2 * HOUR, gt=0)
     grace: Duration | None = Field(None, gt=0, le=6 * HOUR)
     forecast_every: Duration = Field(3 * HOUR, ge=MINUTE, le=DAY)
-    forecast_probability: float = Field(0.5, gt=0, lt=1)
+    forecast_probability: float = Field(0.5, ge=0.1, lt=1)

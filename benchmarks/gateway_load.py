@@ -26,8 +26,10 @@ import paho.mqtt.client as paho
 from edgeshm.clock import DAY, MINUTE, SECOND, format_time
 from edgeshm.files.writing import write_table
 from edgeshm.simulation import simulate
+from edgeshm.site import load_site
 from edgeshm.site.gateway import MqttSettings
 from edgeshm.table import Table
+from edgeshm_device.gateway import Gateway
 from edgeshm_device.mqtt.embedded import free_port
 from edgeshm_device.mqtt.link import Link, Message
 
@@ -90,15 +92,16 @@ class Bench(ExitStack):
             self.until(lambda: self.client.room)
             self.client.publish(Message(ROOT + leaf, payload))
 
-    def process_figure(self, file: str, name: str) -> int:
-        return int(Path(f"/proc/{self.gateway.pid}/{file}").read_text().split(f"\n{name}:")[1].split()[0])
-
     def megabytes(self, name: str = "VmHWM") -> float:
-        return self.process_figure("status", name) * 1024 / 1e6
+        return process_figure(self.gateway.pid, "status", name) * 1024 / 1e6
 
     def stored_bytes(self) -> int:
         """After `stop`."""
         return (self.folder / "state" / "gateway.db").stat().st_size
+
+
+def process_figure(process: int | str, file: str, name: str) -> int:
+    return int(Path(f"/proc/{process}/{file}").read_text().split(f"\n{name}:")[1].split()[0])
 
 
 def payloads(table: Table, rows_each: int = 1) -> Iterator[bytes]:
@@ -233,32 +236,44 @@ def year(models: Path) -> None:
 
 
 def bytes_a_day(models: Path) -> None:
-    """Each message is committed by itself, as it is when they come in real time. Ticks and status are not sped up."""
     model, table = trained(models, 40, 1)
-    for label, rows, a_day in (("10 min", table, 144), ("1 s", each_second(table, 1800), 86400)):
-        with Bench(table.names, model, '[storage]\ncommit_every = "0s"') as bench:
-            bench.start()
-            bench.send(payloads(rows.rows(stop=1)))
-            bench.await_message("forecast/") if a_day == 144 else time.sleep(1)
-            bench.stop()
-            stored = bench.stored_bytes()
-            bench.start()
-            written = bench.process_figure("io", "write_bytes")
-            for payload in payloads(rows.rows(1)):
-                began = time.monotonic()
-                bench.send([payload])
-                bench.until(lambda began=began, a_day=a_day: time.monotonic() > began + (0.2 if a_day == 144 else 0.01))
-            written = bench.process_figure("io", "write_bytes") - written
-            bench.stop()
-            scale = a_day / (len(rows.times) - 1) / 1e6
-            sent = [len(one.topic) + len(one.payload) + 10 for one in bench.heard if "/forecast/" in one.topic]
-            status = [one for one in bench.heard if one.topic.endswith("/status")][-1]
-            statuses = 86400 / 8 if a_day > 144 else 86400 / 55 + 144
-            print(
-                f"40 channels every {label}, MB a day: {(bench.stored_bytes() - stored) * scale:.2f} kept, "
-                f"{written * scale:.0f} written, {np.mean(sent) * 38 * 144 / 1e6:.1f} of forecasts, "
-                f"{(len(status.topic) + len(status.payload) + 10) * statuses / 1e6:.2f} of status"
-            )
+    for label, rows in (("10 min", table), ("1 s", each_second(table, 3600))):
+        with Bench(table.names, model) as bench:
+            figures = ", ".join(f"{name} {size / 1e6:.3g}" for name, size in daily_bytes(bench, rows).items())
+            print(f"40 channels every {label}, MB a day: {figures}")
+
+
+def daily_bytes(bench: Bench, table: Table) -> dict[str, float]:
+    """The gateway runs in this process on a simulated clock, so its commits, ticks and status keep their real pace."""
+    now, interval_s = 0.0, int(table.times[1] - table.times[0]) // SECOND
+    gateway = Gateway(load_site(bench.folder / "site.toml"), bench.model, bench.folder / "state", lambda: now)
+
+    def run_until(condition: Callable[[], object]) -> None:
+        while gateway.turn(0.001) or not condition():
+            bench.heard += bench.client.receive(0)
+
+    def settled() -> bool:
+        origin = gateway.ledger.monitor.origin
+        return not gateway.link.in_flight and origin == (gateway.forecast and gateway.forecast.origin)
+
+    run_until(lambda: gateway.link.ready)
+    for number, payload in enumerate(payloads(table)):
+        if number == 1:
+            kept, written, bench.heard = gateway.ledger.size, process_figure("self", "io", "write_bytes"), []
+        bench.send([payload])
+        count = (number + 1) * len(table.channels)
+        run_until(lambda count=count: gateway.ledger.arrivals.counts.readings == count and settled())
+        for _ in range(max(1, interval_s // 5)):
+            now += min(5, interval_s)
+            gateway.turn(0)
+            bench.heard += bench.client.receive(0)
+    sizes = {"kept": gateway.ledger.size - kept, "written": process_figure("self", "io", "write_bytes") - written}
+    gateway.close()
+    for one in bench.heard:
+        # Ten bytes of MQTT framing and acknowledgement; TCP and TLS are not counted.
+        name = "forecasts" if "/forecast/" in one.topic else "uplink"
+        sizes[name] = sizes.get(name, 0) + len(one.topic) + len(one.payload) + 10
+    return {name: size * 86400 / (interval_s * number) for name, size in sizes.items()}
 
 
 PARTS = {"rate": rate, "latency": latency, "forecasts": forecasts, "year": year, "bytes": bytes_a_day}

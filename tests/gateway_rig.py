@@ -10,6 +10,7 @@ from contextlib import ExitStack, redirect_stdout
 
 import numpy as np
 
+from brokers import MOSQUITTO
 from edgeshm.cli import app
 from edgeshm.clock import MINUTE, format_time, parse_time
 from edgeshm.site import load_site
@@ -43,6 +44,8 @@ class Rig(ExitStack):
         self.callback(self.stop)
 
     def configure(self, settings=LIMITS, *, top="", mqtt=""):
+        if MOSQUITTO is None and "protocol" not in mqtt:
+            mqtt += '\nprotocol = "3.1.1"'  # spares each connection to the embedded broker a trial of MQTT 5
         self.config.write_text(f'name = "test"\n{top}\n[mqtt]\nbroker = "{self.broker}"\n{mqtt}\n{settings}', "utf-8")
         self.site = load_site(self.config)
 

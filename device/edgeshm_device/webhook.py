@@ -63,11 +63,12 @@ class Webhook:
 
     def _post(self, event: str, outcome: "Future[int | str]") -> None:
         """Redirects are not followed: they would turn the post into a GET that seems to succeed."""
-        address, fields = self._address, msgspec.json.decode(event)
-        # Chat services show `text`, and read angle brackets in it as links and mentions.
-        body = msgspec.json.encode(fields | {"text": escape(describe(fields), quote=False)})
+        address = self._address
         path = (address.path or "/") + (f"?{address.query}" if address.query else "")
         try:
+            fields = msgspec.json.decode(event)
+            # Chat services show `text`, and read angle brackets in it as links and mentions.
+            body = msgspec.json.encode(fields | {"text": escape(describe(fields), quote=False)})
             if address.scheme == "https":
                 context = ssl.create_default_context()
                 server: http.client.HTTPConnection = http.client.HTTPSConnection(
@@ -80,5 +81,5 @@ class Webhook:
                 outcome.set_result(server.getresponse().status)
         except OSError as error:
             outcome.set_result(error.strerror or type(error).__name__)
-        except (http.client.HTTPException, ValueError) as error:
+        except (http.client.HTTPException, ValueError, KeyError) as error:
             outcome.set_result(type(error).__name__)  # its text may quote the address

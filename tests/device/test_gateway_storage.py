@@ -2,6 +2,7 @@ import os
 import random
 import sqlite3
 import tempfile
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -17,8 +18,10 @@ from edgeshm.monitor import Monitor
 from edgeshm.site import Site
 from edgeshm_device.payloads.decoder import Decoded, Row
 from edgeshm_device.payloads.stamps import Stamp
+from edgeshm_device.state.folder import StateFolder
+from edgeshm_device.state.keeper import Keeper
 from edgeshm_device.state.ledger import Ledger
-from edgeshm_device.state.store import DATABASE, FOREVER, Store
+from edgeshm_device.state.store import _SCHEMA, DATABASE, FAULTS, FOREVER, FORMAT, Store
 from gateway_rig import LIMITS, START, at
 
 LIMITED = {name: {"limits": [{"level": 2, "above": 5, "on_delay": "1min"}, {"level": 3, "above": 8}]} for name in "ab"}
@@ -99,6 +102,10 @@ def test_the_journal_cannot_be_changed(tmp_path):
     for change in ("DELETE FROM journal", "UPDATE journal SET time = 1"):
         with closing(sqlite3.connect(tmp_path / DATABASE)) as db, pytest.raises(sqlite3.Error, match="append-only"):
             db.execute(change)
+
+
+def test_the_tables_change_only_together_with_the_format():
+    assert (FORMAT, zlib.crc32(_SCHEMA.encode())) == (1, 3988331594)
 
 
 def test_state_from_a_newer_version_is_refused_untouched(rig):
@@ -197,6 +204,43 @@ def test_a_damaged_database_is_set_aside_and_the_gateway_goes_on(mosquitto_rig, 
     assert rig.stored() == [(START + 10 * MINUTE, "S1", 150)]
     rig.command("alarms", "acknowledge", "database")
     rig.await_event("system", "cleared", "database")
+
+
+@pytest.fixture(scope="module")
+def sound_database(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sound")
+    ledger = Ledger(Store(folder), Site.model_validate({"channels": LIMITED}), None)
+    for step in range(20):
+        give(ledger, START + step * MINUTE, {"a": step % 10.0})
+        ledger.tick(MINUTE)
+        ledger.system("disk", "low" if step % 2 else None)
+        ledger.commit(checkpoint=step == 10)
+    ledger.store.close()
+    return (folder / DATABASE).read_bytes()
+
+
+@given(st.integers(0, 2**32), st.integers(1, 40))
+def test_no_damage_to_the_database_stops_limits_from_being_checked(sound_database, seed, flips):
+    content, dice = bytearray(sound_database), random.Random(seed)
+    used = [place for place, byte in enumerate(content) if byte and not 60 <= place < 64]  # not the format's number
+    for place in dice.sample(used, flips):
+        content[place] = dice.randrange(256)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, DATABASE).write_bytes(content)
+        keeper = Keeper(StateFolder(Path(folder), 0))
+        keeper.open(Site.model_validate({"channels": LIMITED}), None)
+        for _ in range(2):
+            try:
+                give(keeper.ledger, START + DAY, {"b": 9.0})
+                keeper.commit()
+                unsent = keeper.ledger.store.unsent("mqtt", 0, 1000)
+            except FAULTS as fault:
+                keeper.survive(fault)
+        keeper.ledger.store.close()
+        keeper.folder.close()
+    standing = [alarm.event.channel for alarm in keeper.ledger.monitor.standing()]
+    assert "b" in standing
+    assert any("b read 9" in event for _, event in unsent) or "database" in standing
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 from contextlib import suppress
 
 from edgeshm.errors import InputError
@@ -106,9 +107,13 @@ class Keeper:
         except Exception as error:
             if loaded is None or isinstance(error, FAULTS):
                 store.close()
-                raise
+                if isinstance(error, (*FAULTS, InputError)):
+                    raise
+                # SQLite has no checksums, so damage can also show as a log that makes no sense.
+                raise sqlite3.DatabaseError(f"its log cannot be replayed: {error!r}") from error
+            ledger = self._load(store, site, None)
             self._blame_model(error)
-            return self._load(store, site, None)
+            return ledger
 
     def _blame_model(self, error: Exception) -> None:
         log.error("The model cannot be used: %s", error, exc_info=not isinstance(error, InputError))

@@ -3,6 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -19,10 +20,11 @@ FOREVER = 2**62
 Route = Literal["mqtt", "webhook"]
 Fact = TypeVar("Fact")
 
-# What a failing disk or a damaged file makes the store raise.
-FAULTS = (sqlite3.DatabaseError, zlib.error)
+# What a failing disk or a damaged file makes the store raise. The last is from a message that quotes the damage.
+FAULTS = (sqlite3.DatabaseError, zlib.error, UnicodeDecodeError)
 
 # `seen` has a bit for each channel that has a reading at that time. `age` is how long the gateway had run in all.
+# A database whose tables differ from this text counts as damaged, so any edit to it needs a new FORMAT.
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, body BLOB NOT NULL);
@@ -46,7 +48,8 @@ _ENTRY = "kind, body, first, last"
 
 def is_damage(fault: Exception) -> bool:
     """A full, locked or failing disk is an OperationalError, and leaves the file sound."""
-    return not isinstance(fault, sqlite3.OperationalError | OSError) or "no such" in str(fault)
+    garbled = str(fault).startswith(("Could not decode", "unsupported file format"))
+    return garbled or not isinstance(fault, sqlite3.OperationalError | OSError)
 
 
 class Store:
@@ -67,6 +70,7 @@ class Store:
             )
             if version == 0:
                 self._db.executescript(_SCHEMA)
+            self._check()
         except Exception:
             self._db.close()
             raise
@@ -174,8 +178,8 @@ class Store:
     def prune(self, *, before_place: int, before_age: int, most_bytes: int) -> None:
         """Drop the oldest entries while they are too old or the store too large, but only so many in one call."""
         for _ in range(200):
-            oldest = self._db.execute("SELECT place, age FROM log ORDER BY place LIMIT 1").fetchone()
-            if not oldest or oldest[0] >= before_place or (oldest[1] >= before_age and self.size() <= most_bytes):
+            oldest = self._db.execute("SELECT place, age < ? FROM log ORDER BY place LIMIT 1", (before_age,)).fetchone()
+            if not oldest or oldest[0] >= before_place or not (oldest[1] or self.size() > most_bytes):
                 return
             entry = Entry(*self._db.execute(f"SELECT {_ENTRY} FROM log WHERE place = ?", oldest[:1]).fetchone())
             if entry.kind == "readings":
@@ -230,6 +234,15 @@ class Store:
 
     def answer(self, number: int) -> str | None:
         return self._one("SELECT answer FROM requests WHERE number = ?", number)
+
+    def _check(self) -> None:
+        """Only what every alarm must pass through, since reading gigabytes would hold up the start."""
+        with closing(sqlite3.connect(":memory:")) as fresh:
+            fresh.executescript(_SCHEMA)
+            query = "SELECT name, sql FROM sqlite_master"
+            intact = set(fresh.execute(query)) <= set(self._db.execute(query))
+        if not intact or self._one("PRAGMA integrity_check(outbox)") != "ok":
+            raise sqlite3.DatabaseError("its tables are not as they were made")
 
     def _one(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()

@@ -18,6 +18,7 @@ from edgeshm.site import Site
 from edgeshm.table import Channel
 from edgeshm_device.health import zone_fault
 from edgeshm_device.mqtt.link import connected
+from edgeshm_device.mqtt.topics import Topics
 from edgeshm_device.payloads.decoder import Decoder, reading_topics
 from edgeshm_device.payloads.stamps import wall_time
 from edgeshm_device.state.folder import MEGABYTE, is_running, visiting
@@ -148,12 +149,14 @@ def _disk(site: Site, state: Path, heard: Heard) -> Iterator[Finding]:
 
 
 def _broker(site: Site, zone: str | None, listen_s: float, heard: Heard) -> Iterator[Finding]:
-    decoder, topics, faults = Decoder(site, zone), set(), {}
+    decoder, own, topics, faults = Decoder(site, zone), Topics(site.name), set(), {}
     try:
         with connected(site.mqtt, *reading_topics(site)) as link:
             deadline = time.monotonic() + listen_s
             while time.monotonic() < deadline:
                 for message in link.receive(0.1):
+                    if own.is_output(message.topic):
+                        continue
                     decoded = decoder.decode(message, wall_time())
                     topics.add(message.topic)
                     if decoded.fault:

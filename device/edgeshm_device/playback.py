@@ -59,13 +59,13 @@ def _serve(link: Link, done: Callable[[], bool], until: float) -> None:
 
 def _refuse_a_live_site(site: Site) -> None:
     """Slow sensors may say nothing while we listen, so the gateway also leaves word of them on `feed`."""
-    feed, decoder = Topics(site.name).feed, Decoder(site, site.timezone)
-    with connected(site.mqtt, feed, *reading_topics(site)) as link:
+    topics, decoder = Topics(site.name), Decoder(site, site.timezone)
+    with connected(site.mqtt, topics.feed, *reading_topics(site)) as link:
         deadline = time.monotonic() + _LISTEN_S
         while time.monotonic() < deadline:
             for message in link.receive(0.1):
-                if message.topic == feed:
-                    live = message.payload == feed_payload(sensors=True)
+                if topics.is_output(message.topic):
+                    live = (message.topic, message.payload) == (topics.feed, feed_payload(sensors=True))
                 else:
                     live = not decoder.decode(message, wall_time()).played
                 if live:

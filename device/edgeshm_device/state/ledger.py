@@ -61,7 +61,7 @@ class Ledger:
         try:
             self._watch(site, loaded, store.snapshot())
         except InputError as error:
-            self._watch(site, loaded, None)
+            self._watch(site, loaded, b"")
             self.system("database", f"The alarms' saved state was unusable, so they start afresh. {error}")
             self._checkpoint_due = True
         for entry in store.entries_after(checkpoint.place):
@@ -175,7 +175,7 @@ class Ledger:
         over = self.size > 1.05 * self.site.storage.max_size_mb * MEGABYTE
         self._checkpoint_due = over and not checkpoint and self.store.start() >= place
 
-    def _watch(self, site: Site, loaded: Loaded | None, snapshot: bytes | None) -> None:
+    def _watch(self, site: Site, loaded: Loaded | None, snapshot: bytes | bytearray) -> None:
         model, runner = loaded or (None, None)
         self.monitor = Monitor(site, model, runner, snapshot)
         self.site, self.loaded = site, loaded

@@ -114,7 +114,7 @@ class Store:
     def snapshot(self) -> bytes:
         return b"".join(part for (part,) in self._db.execute("SELECT body FROM snapshot ORDER BY part"))
 
-    def set_snapshot(self, content: bytes) -> None:
+    def set_snapshot(self, content: bytes | bytearray) -> None:
         """In parts, because SQLite copies a value twice on its way in, and a large site's is tens of megabytes."""
         parts = (content[start : start + _PART_BYTES] for start in range(0, len(content), _PART_BYTES))
         self._db.execute("DELETE FROM snapshot")

@@ -22,6 +22,8 @@ class OnnxRunner:
         options.intra_op_num_threads = threads
         # Forecasts are minutes apart, so spinning threads would only take the cores from the rest of the gateway.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # The arena would hold on to a large site's working memory between forecasts.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
         try:
             self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no base class

@@ -35,7 +35,7 @@ TENSORRT_OPERATORS = {
 }
 
 
-@pytest.fixture(scope="module", params=NAMES)
+@pytest.fixture(scope="module", params=[*NAMES, "linear", "compact", "auto"])
 def model(request, trained, tmp_path_factory):
     model = open_model(shutil.copytree(trained(request.param), tmp_path_factory.mktemp("exported") / "model"))
     return export_graphs(model, Graphs(model), "fp32")

@@ -189,4 +189,4 @@ def test_an_unknown_name_is_refused_with_the_nearest():
 
 def test_a_network_too_large_to_export_is_refused_before_it_is_built():
     with pytest.raises(InputError, match="million weights"):
-        specify("linear", DAY.model_copy(update={"past_features": 1002, "outputs": 500}))
+        specify("bilstm", DAY.model_copy(update={"outputs": 500}), width=2048)

@@ -11,20 +11,23 @@ from edgeshm.forecasting.prediction import Backtest
 from edgeshm.forecasting.windows import mean
 
 _QUARTERS = 4
-# Backtests are noisy, so it takes this much gain to move all the weight off the first candidate.
-_DOUBT = 0.1
+# Backtests are noisy: over 9 days, moving a quarter of the weight must cut the error by about 1%.
+_DOUBT = 0.25
 _LEAD_GROUPS = (0, 1 / 24, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 
 
-def blend_weights(backtests: Sequence[Backtest], days: float) -> tuple[float, ...]:
-    """In quarters, for backtests of the same origins that span `days`."""
+def blend_weights(backtests: Sequence[Backtest], usual: Sequence[float], days: float) -> tuple[float, ...]:
+    """In quarters, for backtests of the same origins on `days` days. It takes evidence to leave the `usual` weights."""
     misses = np.stack([backtest.median - backtest.actual for backtest in backtests])
     misses = misses.reshape(len(backtests), -1, misses.shape[-1])
     misses = misses[:, :: 1 + misses[0].size // 200_000]
 
     def cost(weights: tuple[float, ...]) -> float:
         errors = mean(np.abs(np.tensordot(weights, misses, 1)), 0)
-        return float(mean(np.log(errors[errors > 0]))) + _DOUBT / np.sqrt(days) * (1 - weights[0]) ** 2
+        return (
+            float(mean(np.log(errors[errors > 0])))
+            + _DOUBT / np.sqrt(days) * np.square(np.subtract(weights, usual)).sum()
+        )
 
     shares = product(range(_QUARTERS, -1, -1), repeat=len(backtests))
     return min((tuple(one / _QUARTERS for one in share) for share in shares if sum(share) == _QUARTERS), key=cost)

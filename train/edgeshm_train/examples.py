@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from edgeshm.arrays import Floats, Ints
+from edgeshm.clock import DAY
 from edgeshm.forecasting.spec import View
 from edgeshm.forecasting.weather import Issues
 from edgeshm.forecasting.windows import Series
@@ -22,7 +23,7 @@ class Examples(Protocol):
 
 @dataclass(frozen=True)
 class Windows:
-    """Every row of a view at each of `origins`. `inputs` is what the network reads, `actual` what it should forecast."""
+    """Every row of a view at each of `origins`. The network reads `inputs`, and should forecast `actual`."""
 
     view: View
     inputs: Series
@@ -35,6 +36,11 @@ class Windows:
 
     def at(self, origins: Ints) -> "Windows":
         return replace(self, origins=origins)
+
+    @property
+    def days(self) -> float:
+        """How many days the origins fall on."""
+        return len(np.unique(self.origins * self.view.step // DAY))
 
     def batch(self, indices: Ints) -> Batch:
         which, rows = np.divmod(indices, self.view.shape.batch)

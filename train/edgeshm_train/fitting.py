@@ -25,6 +25,7 @@ class Plan:
     """An epoch is one pass over the examples, or `epoch_steps` batches where that is fewer.
 
     With `annealed`, the rate warms up and then falls to zero; without, it is constant, as in the papers.
+    With `muon`, that optimiser takes the weight matrices, which pays on long runs.
     """
 
     learning_rate: float
@@ -37,6 +38,7 @@ class Plan:
     epoch_steps: int | None = None
     validation_examples: int = 512
     seed: int = 0
+    muon: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,10 +87,7 @@ def fit(
     torch.manual_seed(plan.seed)
     epoch_steps = min(math.ceil(len(training) / plan.batch), plan.epoch_steps or len(training))
     total = plan.epochs * epoch_steps
-    optimiser = torch.optim.AdamW(parameters, plan.learning_rate, weight_decay=plan.weight_decay, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser, lambda step: min((step + 1) / (0.05 * total), (1 - step / total) / 0.8, 1) if plan.annealed else 1
-    )
+    optimisers = _optimisers(parameters, plan)
     held = None if validation is None else hold(validation, plan.validation_examples)
     batches, bfloat16 = _shuffled(len(training), plan.batch, plan.seed), has_bfloat16(device)
 
@@ -104,11 +103,13 @@ def fit(
         for epoch in range(1, plan.epochs + 1):
             network.train()
             for _ in range(epoch_steps):
-                optimiser.zero_grad()
+                network.zero_grad()
                 loss_on(training.batch(next(batches))).backward()
                 nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-                optimiser.step()
-                schedule.step()
+                share = min((steps + 1) / (0.05 * total), (1 - steps / total) / 0.8, 1) if plan.annealed else 1
+                for optimiser in optimisers:
+                    optimiser.param_groups[0]["lr"] = share * plan.learning_rate
+                    optimiser.step()
                 steps += 1
                 bar.update()
             network.eval()
@@ -139,6 +140,15 @@ class TorchRunner:
     @torch.no_grad()
     def __call__(self, past: Floats, future: Floats) -> Floats:
         return self._network(*(torch.from_numpy(part).to(self._device) for part in (past, future))).cpu().numpy()
+
+
+def _optimisers(parameters: list[nn.Parameter], plan: Plan) -> list[torch.optim.Optimizer]:
+    matrices = [one for one in parameters if plan.muon and one.ndim == 2 and min(one.shape) >= 32]
+    others = [one for one in parameters if not any(one is matrix for matrix in matrices)]
+    adam = torch.optim.AdamW(others, weight_decay=plan.weight_decay, fused=True)
+    if not matrices:
+        return [adam]
+    return [adam, torch.optim.Muon(matrices, weight_decay=plan.weight_decay, adjust_lr_fn="match_rms_adamw")]
 
 
 def _shuffled(count: int, batch: int, seed: int) -> Iterator[Ints]:

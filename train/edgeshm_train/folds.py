@@ -27,6 +27,12 @@ class Folds:
     actual: Series
     weather: Issues | None
 
+    @classmethod
+    def of(cls, dataset: Dataset, view: View, weather: Issues | None) -> "Folds":
+        start = int(dataset.gridded.times[0])
+        actual = Series(dataset.actual[:, : dataset.targets], start, view.horizon)
+        return cls(dataset, Series(dataset.inputs, start, view.context), actual, weather)
+
     def before(self, view: View, cut: int) -> Windows:
         """Training windows whose whole horizon lies before row `cut`."""
         origins = self._origins(view, min(view.context, DAY // view.step), cut - view.horizon)
@@ -44,15 +50,15 @@ class Folds:
 
     def backtest(self, windows: Windows, runner: Runner) -> Backtest:
         view, origins = windows.view, windows.origins
-        together = max(256 // self.dataset.targets, 1)
-        quantiles = predict(view, runner, windows.inputs, origins, windows.weather, together=min(together, 32))
+        together = int(np.clip(256 // self.dataset.targets, 1, 32))
+        quantiles = predict(view, runner, windows.inputs, origins, windows.weather, together=together)
         return compare_with(self.dataset.actual, origins, quantiles, view.step)
 
     def _origins(self, view: View, start: int, stop: int) -> Ints:
         """Those with a reading in the day before and in the horizon after."""
         read = ~np.isnan(self.dataset.actual[:, : self.dataset.targets]).all(1)
         so_far = np.concatenate([[0], read.cumsum()])
-        origins = np.arange(start, max(stop, start))
+        origins = np.arange(start, max(min(stop, len(read)), start))
         behind = so_far[origins + 1] - so_far[np.maximum(origins + 1 - min(view.context, DAY // view.step), 0)]
         ahead = so_far[np.minimum(origins + 1 + view.horizon, len(read))] - so_far[origins + 1]
         origins = origins[(behind > 0) & (ahead > 0)]

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from edgeshm.arrays import Bools, Floats
+from edgeshm.clock import HOUR
 from edgeshm.forecasting.windows import fill, mean, median
 
 DAYS = 14
@@ -27,6 +28,11 @@ class Days:
     seen: Bools
     change: Floats
     evidence: Floats
+
+
+def hour_centres(step: int, first: int, last: int) -> Floats:
+    """The leads, in hours, that hourly means stand for. A mean of finer steps is centred before its hour."""
+    return np.arange(first, last + 1) - max(HOUR - step, 0) / HOUR / 2
 
 
 @cache

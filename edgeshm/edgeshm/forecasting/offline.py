@@ -19,6 +19,7 @@ from edgeshm.site import Site
 from edgeshm.table import Table
 
 COLUMNS = ("origin", "time", "channel", "lower", "median", "upper")
+_NUMBERS = "%.10g,%.10g,%.10g"
 
 
 def forecast_table(
@@ -53,11 +54,7 @@ def write_forecasts(made: Iterable[Forecast], zone: str | None, file: TextIO) ->
         bands = np.stack([forecast.lower.T, forecast.median.T, forecast.upper.T], 2)
         for channel, band in zip(forecast.channels, bands, strict=True):
             name = _cell(channel.name)
-            numbers = (
-                [",,"] * len(times)
-                if np.isnan(band).all()
-                else ["%.10g,%.10g,%.10g" % (*row,) for row in band.tolist()]
-            )
+            numbers = [",,"] * len(times) if np.isnan(band).all() else [_NUMBERS % (*row,) for row in band.tolist()]
             file.writelines(f"{origin},{time},{name},{row}\n" for time, row in zip(times, numbers, strict=True))
 
 

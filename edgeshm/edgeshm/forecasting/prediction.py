@@ -12,13 +12,20 @@ from edgeshm.forecasting.weather import Issues
 from edgeshm.forecasting.windows import Encoded, Series, fill, mean
 from edgeshm.runner import Runner
 
+# Keeps the working arrays in the processor's cache, and a large site's gateway small.
+_ROWS_AT_ONCE = 64
+
 
 def encode_sites(view: View, series: Series, origins: Ints, weather: Issues | None = None) -> Encoded:
     """The whole site at each origin, which is a row of `series`."""
     batch = view.shape.batch
     origins, rows = np.repeat(origins, batch), np.tile(np.arange(batch), len(origins))
     outlook = weather.outlook(series.start + origins * view.step, view.hours) if weather else None
-    return view.encode(series, origins, rows, outlook)
+    if len(rows) <= _ROWS_AT_ONCE or batch == 1:
+        return view.encode(series, origins, rows, outlook)
+    blocks = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(rows), _ROWS_AT_ONCE))
+    parts = (view.encode(series, origins[at], rows[at], None if outlook is None else outlook[at]) for at in blocks)
+    return Encoded(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def predict(

@@ -45,7 +45,7 @@ class TargetScore(Stored):
 
 
 class Candidate(Stored):
-    """`error` is over that of "same as yesterday", on the rows used for choosing. `weight` is its share of the blend."""
+    """`error` is over that of "same as yesterday", on the rows for choosing. `weight` is its share of the blend."""
 
     name: str
     error: float

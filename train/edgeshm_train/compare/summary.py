@@ -10,11 +10,11 @@ from edgeshm.arrays import Floats
 from edgeshm.forecasting.windows import mean
 from edgeshm.quantities import words
 from edgeshm.table import Channel
-from edgeshm_train.candidates import COMPACT
 from edgeshm_train.compare.baselines import BASELINES, YESTERDAY
 from edgeshm_train.compare.metrics import SHARES, pooled
 from edgeshm_train.compare.runs import Run
 from edgeshm_train.networks import entry
+from edgeshm_train.networks.registry import COMPACT, LINEAR
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Row:
     def title(self) -> str:
         if self.is_baseline:
             return BASELINES[self.model].title
-        return "Compact (train's default)" if self.model == COMPACT else entry(self.model).title
+        return {COMPACT: "Compact (train's default)", LINEAR: "Linear"}.get(self.model) or entry(self.model).title
 
     @property
     def channels(self) -> list[Channel]:

@@ -18,21 +18,6 @@ class Seasonal(nn.Module):
         return future[:, :, :1] * torch.zeros(self.outputs, device=future.device)
 
 
-class Linear(nn.Module):
-    """One matrix from every input to every output. It starts at zero, which is `Seasonal`."""
-
-    def __init__(self, shape: Shape) -> None:
-        super().__init__()
-        self.steps = (shape.future_length, shape.outputs)
-        inputs = shape.past_length * shape.past_features + shape.future_length * shape.future_features
-        self.layer = nn.Linear(inputs, shape.future_length * shape.outputs)
-        nn.init.zeros_(self.layer.weight)
-        nn.init.zeros_(self.layer.bias)
-
-    def forward(self, past: Tensor, future: Tensor) -> Tensor:
-        return self.layer(torch.cat([past.flatten(1), future.flatten(1)], 1)).reshape(-1, *self.steps)
-
-
 class Recurrent(nn.Module):
     """An LSTM reads the past, and its last state in each direction gives the whole horizon."""
 

@@ -10,9 +10,11 @@ from torch import nn
 
 from edgeshm.errors import InputError, suggest
 from edgeshm.forecasting.spec import NetworkSpec, Shape
+from edgeshm.forecasting.tokens import GUESSES
 from edgeshm.site.training import SizeSettings
-from edgeshm_train.networks.baselines import Linear, Recurrent, Seasonal
+from edgeshm_train.networks.baselines import Recurrent, Seasonal
 from edgeshm_train.networks.blend import Blend
+from edgeshm_train.networks.mixing import ByLead, Mixing
 from edgeshm_train.networks.transformer import Sizes, Transformer
 
 # An ONNX file holds at most 2 GB.
@@ -62,7 +64,6 @@ def _first_paper(title: str, parts: Mapping[str, Any]) -> Entry:
 
 REGISTRY: Mapping[str, Entry] = {
     "seasonal": Entry("Seasonal", Seasonal, {}, _NO_PAPER),
-    "linear": Entry("Linear", Linear, {}, _NO_PAPER),
     "lstm": Entry("LSTM", partial(Recurrent, directions=1), _LSTM, _FIRST_PAPER),
     "bilstm": Entry("BiLSTM", partial(Recurrent, directions=2), _LSTM, _FIRST_PAPER),
     "transformer": _first_paper("Transformer", _ENCODER | _DECODER),
@@ -89,6 +90,8 @@ REGISTRY: Mapping[str, Entry] = {
 NAMES = tuple(REGISTRY)
 # Made only by `--model auto`, from networks in the registry.
 BLEND = "blend"
+# Under a mixing head, which needs the tokens of a `ChannelView`: Informer-SEnet, and weights set by the lead alone.
+COMPACT, LINEAR = "compact", "linear"
 
 
 def entry(name: str) -> Entry:
@@ -119,4 +122,7 @@ def build(spec: NetworkSpec) -> nn.Module:
     if spec.name == BLEND:
         members = [build(NetworkSpec(shape=spec.shape, **member)) for member in spec.sizes["members"]]
         return Blend(members, spec.sizes["weights"])
+    if spec.name in (COMPACT, LINEAR):
+        shape = spec.shape.model_copy(update={"outputs": spec.shape.outputs + GUESSES})
+        return Mixing(_transformer(shape, **spec.sizes) if spec.name == COMPACT else ByLead(shape))
     return entry(spec.name).make(spec.shape, **spec.sizes)

@@ -5,9 +5,16 @@ from pathlib import Path
 import safetensors.torch
 from torch import nn
 
-NETWORK = "informer-senet"
-SIZES = {"width": 96, "heads": 2, "feed_forward": 192, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0}
+from edgeshm.forecasting.spec import NetworkSpec, Shape
+from edgeshm_train.networks import specify
+from edgeshm_train.networks.registry import COMPACT
+
+SIZES = {"width": 96, "heads": 2, "feed_forward": 192, "encoder_layers": 1, "decoder_layers": 2, "dropout": 0}
 WEIGHTS = Path(__file__).with_name("weights.safetensors")
+
+
+def specify_compact(shape: Shape, **overrides: float) -> NetworkSpec:
+    return specify("informer-senet", shape, **SIZES | overrides).model_copy(update={"name": COMPACT})
 
 
 def load_prior(network: nn.Module) -> None:

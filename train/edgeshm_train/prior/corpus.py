@@ -16,7 +16,8 @@ from edgeshm_train.views import fit_channel_view
 from edgeshm_train.weather import simulate_issues
 
 _DAYS, _TARGETS, _DRIVERS = 56, 6, 2
-_STEP_MINUTES = {10: 0.3, 15: 0.12, 20: 0.08, 30: 0.15, 60: 0.3, 120: 0.04, 240: 0.01}
+_TIDES = ((12.42, 1), (12, 0.3), (25.82, 0.3))
+_STEP_MINUTES = {5: 0.03, 10: 0.29, 15: 0.12, 20: 0.08, 30: 0.14, 60: 0.28, 120: 0.03, 240: 0.015, 480: 0.015}
 
 
 class _Structure:
@@ -60,7 +61,7 @@ class _Structure:
     def thermal(self, measured: Floats) -> Floats:
         here = measured if self.chance(0.4) else self.temperature()
         if self.chance(0.5):  # bending follows a difference between two places
-            here = here - self.random.uniform(0.3, 1.15) * (
+            here = here - self.random.choice([self.random.uniform(0.3, 1.15), 1]) * (
                 self.lag(here, 1, 40) if self.chance(0.5) else self.temperature()
             )
         response = self.sized(here)
@@ -68,7 +69,24 @@ class _Structure:
             response = self.sticking(response)
         if self.chance(0.2):  # a crack that closes, or a bearing at its stop
             response = self.sized(np.logaddexp(0, self.random.normal(0, 1.5) * response + self.random.normal()))
-        return response * np.exp(self.between(0.02, 0.5) * self.wander(100, 800))
+        if self.chance(0.3):  # the daily cycle fades and returns, as shade, snow or a seized joint come and go
+            slow = self.lag(response, 15, 40)
+            return slow + (response - slow) * self.spells()
+        return response * np.exp(self.between(0.02, 0.4) * self.wander(100, 800))
+
+    def spells(self) -> Floats:
+        """A strength that holds for days, then changes."""
+        if self.chance(0.5):
+            return np.exp(self.between(0.2, 0.9) * self.wander(30, 400))
+        spell = (self.events(0.03, 0.25) > 0).cumsum()
+        return self.lag(np.exp(self.between(0.3, 1.2) * self.random.normal(size=spell[-1] + 1))[spell], 1, 24)
+
+    def creeping(self) -> Floats:
+        """Movement in fits and starts, which is partly undone."""
+        kicks = self.random.standard_t(self.between(2, 6), self.count) * self.spells() / np.sqrt(24 * self.hour)
+        kicks[: 1 + int(self.hour)] = 0
+        undoing = self.between(0.3, 30) * self.hour
+        return kicks.cumsum() * self.random.beta(1, 1.5) + 2 * self.random.random() * undoing * lag(kicks, undoing)
 
     def sticking(self, push: Floats) -> Floats:
         """A bearing moves only once friction is overcome."""
@@ -100,10 +118,12 @@ class _Structure:
 
     def target(self, measured: Floats) -> Floats:
         reading = self.thermal(measured) * (self.between(0.02, 0.5) if self.chance(0.2) else 1)
-        reading += self.between(0.02, 1) * self.wander(30, 1000)
-        reading += self.between(0.01, 0.35) * self.wander(1, 16)
+        reading += self.between(0.01, 1) * self.wander(30, 1000)
+        reading += self.between(0.01, 0.35) * self.wander(1, 16) * (self.spells() if self.chance(0.3) else 1)
+        if self.chance(0.2):
+            reading += self.between(0.05, 0.8) * self.creeping()
         age = np.arange(self.count) / self.hour / 24
-        if self.chance(0.3):
+        if self.chance(0.2):
             reading += self.between(0.1, 1.5) * self.lag(self.wander(30, 400), 4, 48)
         if self.chance(0.25):
             reading += self.random.normal(0, 2) * np.log1p(age / self.between(5, 100))
@@ -116,7 +136,9 @@ class _Structure:
             reading += self.between(0.1, 1.5) * tide
         if self.chance(0.25):
             jumps = self.events(0.02, 0.4) * self.random.choice([-1, 1], self.count)
-            reading += self.between(0.2, 3 if self.chance(0.8) else 100) * jumps.cumsum()
+            jumps *= self.between(0.2, 3 if self.chance(0.8) else 100)
+            rebound = self.between(0.5, 100) * self.hour
+            reading += jumps.cumsum() + self.chance(0.4) * self.between(0.3, 3) * rebound * lag(jumps, rebound)
         reading += self.between(0.008, 0.9) * self.noise()
         if self.chance(0.15):
             reading += self.between(0.5, 5) * self.sign() * self.events(0.1, 2)
@@ -131,9 +153,6 @@ class _Structure:
         for start in np.flatnonzero(self.events(0.02, 0.4)) if self.chance(0.3) else ():
             lost[start : start + int(self.between(1, 200) * self.hour)] = True
         return np.where(lost, np.nan, 0)
-
-
-_TIDES = ((12.42, 1), (12, 0.3), (25.82, 0.3))
 
 
 def simulate_examples(seed: int, count: int) -> Batch:

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from edgeshm.arrays import Floats, Ints
-from edgeshm.forecasting.channel_view import PAST_PARTS, ChannelView
+from edgeshm.forecasting.channel_view import ChannelView
 from edgeshm.forecasting.prediction import encode_sites, predict
+from edgeshm.forecasting.tokens import PAST_PARTS
 from edgeshm.forecasting.weather import Issues
 from edgeshm.forecasting.windows import Series, mean
 from edgeshm_train.fitting import TorchRunner, best_device

@@ -1,0 +1,227 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from edgeshm.clock import DAY, HOUR, MINUTE
+from edgeshm.errors import InputError
+from edgeshm.folder import WEIGHTS
+from edgeshm.forecasting.forecaster import Forecaster
+from edgeshm.forecasting.prediction import compare_with, predict
+from edgeshm.forecasting.weather import Issues
+from edgeshm.forecasting.windows import Series
+from edgeshm.simulation import simulate
+from edgeshm.site import Site
+from edgeshm_train import prior
+from edgeshm_train.calibration import blend_weights
+from edgeshm_train.candidates import candidate
+from edgeshm_train.dataset import prepare
+from edgeshm_train.examples import Held
+from edgeshm_train.fitting import Plan, TorchRunner, fit, measure
+from edgeshm_train.folds import Folds
+from edgeshm_train.networks import load_network
+from edgeshm_train.prior.pretrain import pretrain
+from edgeshm_train.summary import summarise
+from edgeshm_train.training import train
+from edgeshm_train.views import fit_channel_view
+from edgeshm_train.weather import simulate_issues
+
+
+@pytest.fixture(scope="module")
+def hourly():
+    return simulate(days=70, targets=4, step=HOUR, seed=11)
+
+
+def site(**settings):
+    weather = settings.pop("weather", None)
+    return Site.model_validate({"train": {"epochs": 1} | settings, "weather": weather})
+
+
+def forecaster(model, table, settings):
+    made = Forecaster(model, TorchRunner(load_network(model)), settings)
+    made.advance(model.manifest.grid.number_at(table.times[0]), table.values)
+    return made
+
+
+def untuned_backtest(table, inputs=None, weather=None):
+    view = fit_channel_view(table.rows(stop=7 * 24), 24, weather_driver=4 if weather else None)
+    network = candidate("compact", view.shape, Site().train).start()
+    series = Series(table.values if inputs is None else inputs, int(table.times[0]), view.context)
+    origins = np.arange(7 * 24, len(table.times) - 24, 13)
+    return compare_with(
+        table.values, origins, predict(view, TorchRunner(network), series, origins, weather, together=64), HOUR
+    )
+
+
+def test_the_prior_beats_yesterday_with_honest_bands(hourly):
+    backtest = untuned_backtest(hourly)
+    assert backtest.error < 0.8
+    assert 0.85 < backtest.coverage < 0.95
+    assert prior.WEIGHTS.stat().st_size < 5e6
+
+
+def test_it_still_beats_yesterday_when_its_drivers_die(hourly):
+    inputs = hourly.values.copy()
+    inputs[10 * 24 :, 4:] = np.nan
+    backtest = untuned_backtest(hourly, inputs)
+    assert backtest.error < 0.85
+    assert backtest.coverage > 0.83
+
+
+def test_weather_forecasts_cut_the_error_and_narrow_the_band(hourly):
+    issues = simulate_issues(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 0.7, 24)
+    plain, told = untuned_backtest(hourly), untuned_backtest(hourly, weather=Issues(issues, 12 * HOUR))
+    assert told.error < 0.85 * plain.error
+    assert (told.upper - told.lower).mean() < (plain.upper - plain.lower).mean()
+
+
+def test_only_fresh_weather_issued_by_the_origin_counts(hourly, tmp_path):
+    settings, past = site(model="compact", weather={"driver": "temperature-1"}), hourly.rows(stop=12 * 24)
+    model, now = train(past, settings, tmp_path / "model"), int(past.times[-1])
+    issues = simulate_issues(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 1, 24)
+
+    def median(given):
+        made = forecaster(model, past, settings)
+        made.forecast()
+        for issue in given:
+            made.take_weather(issue)
+        restored = forecaster(model, past.rows(stop=1), settings)
+        restored.restore(made.state())
+        np.testing.assert_array_equal(restored.forecast().upper, made.forecast().upper)
+        return made.forecast().median
+
+    plain = median([])
+    np.testing.assert_array_equal(median(one for one in issues if not now - DAY < one.issued <= now), plain)
+    assert np.abs(median(one for one in issues if one.issued <= now) - plain).max() > 0
+
+
+def test_no_window_crosses_a_cut(hourly):
+    dataset = prepare(hourly, Site(), 0.8)
+    view = fit_channel_view(hourly, 24)
+    folds = Folds.of(dataset, view, None)
+    assert folds.before(view, 1000).origins.max() + 24 == 999
+    held_out = folds.between(view, 1000, 1300).origins
+    assert (held_out.min(), held_out.max() + 24 < 1300) == (999, True)
+
+
+def test_the_scored_rows_shape_nothing_that_is_scored(hourly, tmp_path):
+    table = hourly.rows(stop=20 * 24)
+    changed = replace(
+        table, values=table.values + np.where(np.arange(20 * 24) >= 16 * 24, 1.0, 0)[:, None] * np.sin(table.values)
+    )
+    one, other = (train(given, site(), tmp_path / name).manifest for name, given in (("a", table), ("b", changed)))
+    assert one.scores.start == table.times[16 * 24]
+    assert one.scores.candidates == other.scores.candidates
+    np.testing.assert_array_equal(one.cleaning.tolerance, other.cleaning.tolerance)
+    assert one.scores.error != other.scores.error
+
+
+def test_a_seed_repeats_a_training(hourly, tmp_path):
+    weights = [
+        train(hourly.rows(stop=10 * 24), site(model="lstm", seed=seed, sizes={"width": 8}), tmp_path / "model").read(
+            WEIGHTS
+        )
+        for seed in (1, 1, 2)
+    ]
+    assert weights[0] == weights[1] != weights[2]
+
+
+@pytest.mark.parametrize(
+    ("step", "settings", "leads"),
+    [
+        (HOUR, {"horizon": "3h"}, 3),
+        (HOUR, {"horizon": "2d"}, 48),
+        (72 * MINUTE, {"predict": "thermal"}, 20),
+        (8 * HOUR, {}, 3),
+    ],
+)
+def test_other_steps_and_horizons(tmp_path, step, settings, leads):
+    table, settings = simulate(days=24, targets=2, drivers=0, step=step, seed=5), site(model="compact", **settings)
+    model = train(table, settings, tmp_path / "model")
+    forecast = forecaster(model, table, settings).forecast()
+    assert forecast.median.shape == (leads, 2)
+    assert (forecast.lower < forecast.upper).all()
+    assert model.manifest.scores.error < 1.1
+
+
+@pytest.mark.parametrize(
+    ("days", "settings", "said"),
+    [
+        (2, {}, "Too little data"),
+        (6, {"horizon": "7d"}, "shorter --horizon"),
+        (9, {"horizon": "5min"}, "less than one step"),
+        (9, {"model": "infromer"}, "Did you mean 'informer'"),
+        (9, {"weather": {"driver": "temperature-9"}}, "is not a driver"),
+        (9, {"model": "lstm", "weather": {"driver": "temperature-1"}}, "cannot use weather"),
+    ],
+)
+def test_refusals_write_nothing(hourly, tmp_path, days, settings, said):
+    with pytest.raises(InputError, match=said):
+        train(hourly.rows(stop=days * 24), site(**settings), tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+def test_hopeless_and_late_channels_do_not_stop_training(hourly, tmp_path):
+    table = hourly.rows(stop=20 * 24)
+    values = table.values.copy()
+    values[:, 0], values[:, 5], values[: 13 * 24, 3] = 7, np.nan, np.nan
+    manifest = train(replace(table, values=values), site(model="compact"), tmp_path / "model").manifest
+    assert [channel.name for channel in manifest.channels] == ["deflection-2", "tilt-3", "crack-4", "temperature-1"]
+    assert all(target.error < 2 * target.yesterday for target in manifest.scores.targets)
+
+
+def test_the_summary_says_when_yesterday_wins(hourly, tmp_path):
+    settings = site(model="lstm", sizes={"width": 4}, learning_rate=1e-9)
+    cycle = replace(hourly, values=hourly.values + 300 * np.sin(2 * np.pi * hourly.times / DAY)[:, None])
+    text = summarise(train(cycle.rows(stop=10 * 24), settings, tmp_path / "model").manifest)
+    assert 'does NOT beat "same as yesterday"' in text
+    assert "με" in text
+
+
+def test_opposite_errors_are_blended():
+    truth, origins = np.random.default_rng(0).normal(size=(200, 1)), np.arange(24, 150)
+
+    def off_by(error):
+        ahead = truth[origins[:, None] + 1 + np.arange(4)]
+        return compare_with(truth, origins, np.repeat((ahead + error)[..., None], 3, 3), HOUR)
+
+    assert blend_weights([off_by(1.1), off_by(-1), off_by(5)], (1, 0, 0), days=9) == (0.5, 0.5, 0)
+    assert blend_weights([off_by(1), off_by(0.999)], (1, 0), days=9) == (1, 0)
+
+
+def test_the_quantile_loss_is_least_at_the_quantiles():
+    truth = torch.randn(1, 1, 5000, generator=torch.Generator().manual_seed(0))
+    truth[..., :9] = torch.nan
+    output = torch.zeros(3, requires_grad=True)
+    optimiser = torch.optim.Adam([output], 0.05)
+    for _ in range(300):
+        optimiser.zero_grad()
+        measure(output.repeat(1, 1, 5000), truth, "quantile").backward()
+        optimiser.step()
+    assert [output[0].item(), *torch.nn.functional.softplus(output[1:]).tolist()] == pytest.approx(
+        [0, 1.645, 1.645], abs=0.1
+    )
+
+
+def test_early_stopping_keeps_the_best_epoch():
+    class Level(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.level = torch.nn.Parameter(torch.zeros(()))
+
+        def forward(self, past, future):
+            return future + self.level
+
+    zeros, network = np.zeros((4, 1, 1), np.float32), Level()
+    plan = Plan(learning_rate=0.1, batch=4, epochs=50, loss="mae", annealed=False, patience=2)
+    fitted = fit(network, Held(zeros, zeros, zeros + 9), Held(zeros, zeros, zeros + 0.3), plan)
+    assert (fitted.best_epoch, fitted.steps) == (3, 5)
+    assert network.level.item() == pytest.approx(0.3, abs=1e-3)
+
+
+def test_the_pretraining_script_makes_weights_that_fit_the_network(hourly, tmp_path, monkeypatch):
+    pretrain(tmp_path / "prior.safetensors", sites=3, epochs=1, epoch_steps=1)
+    shipped = untuned_backtest(hourly.rows(stop=12 * 24))
+    monkeypatch.setattr(prior, "WEIGHTS", tmp_path / "prior.safetensors")
+    assert shipped.error < untuned_backtest(hourly.rows(stop=12 * 24)).error < np.inf

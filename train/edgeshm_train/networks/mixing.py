@@ -1,0 +1,40 @@
+"""The head of the default networks: it weighs simple forecasts, and adds a correction of its own."""
+
+import torch
+from torch import Tensor, nn
+
+from edgeshm.forecasting.spec import Shape
+from edgeshm.forecasting.tokens import GUESSES, KNOTS
+
+
+class Mixing(nn.Module):
+    """`inner` gives a median and two band widths for each knot, then a weight for each guess in `future`.
+
+    Choosing among guesses is far easier to learn than drawing a day's curve from nothing.
+    """
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, past: Tensor, future: Tensor) -> Tensor:
+        own, weights = self.inner(past, future).to(future.dtype).split([3 * KNOTS, GUESSES], 2)
+        guesses = future[:, :, : GUESSES * KNOTS].unflatten(2, (GUESSES, KNOTS))
+        mixed = (weights[..., None] * guesses).sum(2) / 2
+        middle, below, above = own.unflatten(2, (KNOTS, 3)).unbind(3)
+        return torch.stack([middle + mixed, below, above], 3).flatten(2)
+
+
+class ByLead(nn.Module):
+    """Outputs that depend on the lead alone. With so few weights, a week of readings cannot be overfitted."""
+
+    courses: Tensor
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        tokens = torch.arange(shape.future_length)
+        self.register_buffer("courses", torch.stack([torch.ones(len(tokens)), torch.exp(-tokens / 1.5)], 1), False)
+        self.weights = nn.Parameter(torch.zeros(2, shape.outputs))
+
+    def forward(self, past: Tensor, future: Tensor) -> Tensor:
+        return 0 * future[:, :, :1] + self.courses @ self.weights

@@ -21,7 +21,7 @@ def demo(
         Path | None, typer.Option("-o", "--output", metavar="FOLDER", help="A new folder. By default a temporary one.")
     ] = None,
     seconds: Annotated[
-        float | None, typer.Option(min=0, max=3600, help="How long the stream lasts: 30 at a terminal, else 6.")
+        float | None, typer.Option(min=0, max=3600, help="How long the stream lasts: 20 at a terminal, else 6.")
     ] = None,
     config: options.Config = None,
 ) -> None:

@@ -18,13 +18,13 @@ from edgeshm.folder import REPORT
 from edgeshm.pages import moment
 from edgeshm.roles import choose_channels
 from edgeshm.simulation import simulate
-from edgeshm.site import Site, load_site
+from edgeshm.site import Site, load_site, with_training
 from edgeshm_device.mqtt.embedded import embedded_broker, free_port
 from edgeshm_export.graphs import Graphs, export_graphs
 from edgeshm_train.summary import summarise
 from edgeshm_train.training import train
 
-_WATCHED_S, _UNWATCHED_S = 30.0, 6.0
+_WATCHED_S, _UNWATCHED_S = 20.0, 6.0
 
 
 def walk_through(
@@ -46,9 +46,11 @@ def walk_through(
         table = choose_channels(simulate(days=42, targets=4, seed=1, faults=True), targets, drivers)
     past, coming = divide(table, site)
 
-    _announce(2, f"Training on {moment(past.times[0], past.zone)} to {moment(past.times[-1], past.zone)}")
+    _announce(2, f"Training briefly on {moment(past.times[0], past.zone)} to {moment(past.times[-1], past.zone)}")
     folder = folder or Path(tempfile.gettempdir()) / f"edgeshm-demo-{secrets.token_hex(4)}"
-    model = train(past, Site(name="demo", train=site.train).model_copy(update={"step": site.step}), folder / "model")
+    # One epoch keeps a first look short. `edgeshm train` takes longer over it.
+    brief = with_training(site, epochs=site.train.epochs or 1).train
+    model = train(past, Site(name="demo", train=brief).model_copy(update={"step": site.step}), folder / "model")
     print(summarise(model.manifest))
     if not files:
         write_table(table, folder / "simulated.csv")

@@ -19,10 +19,11 @@ class Mixing(nn.Module):
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
         own, weights = self.inner(past, future).to(future.dtype).split([3 * KNOTS, GUESSES], 2)
-        guesses = future[:, :, : GUESSES * KNOTS].unflatten(2, (GUESSES, KNOTS))
+        tokens = future.shape[1]
+        guesses = future[:, :, : GUESSES * KNOTS].reshape(-1, tokens, GUESSES, KNOTS)
         mixed = (weights[..., None] * guesses).sum(2) / 2
-        middle, below, above = own.unflatten(2, (KNOTS, 3)).unbind(3)
-        return torch.stack([middle + mixed, below, above], 3).flatten(2)
+        middle, below, above = own.reshape(-1, tokens, KNOTS, 3).unbind(3)
+        return torch.stack([middle + mixed, below, above], 3).reshape(-1, tokens, 3 * KNOTS)
 
 
 class ByLead(nn.Module):

@@ -11,10 +11,11 @@ from edgeshm.arrays import Floats
 from edgeshm.clock import DAY, HOUR, MINUTE, SECOND, from_datetime, zone_info
 from edgeshm.errors import InputError
 from edgeshm.files.arrow import text_array
-from edgeshm.files.header import Column, Header, Kind
+from edgeshm.files.header import Column, Header
 from edgeshm.files.notes import Notes, NoTime
 from edgeshm.files.numerals import Notation
 from edgeshm.files.numeric_time import added, numeric_times, time_of_day
+from edgeshm.files.sample import Kind
 from edgeshm.files.sheet import as_text
 from edgeshm.files.stamps import Stamps, find_stamp, has_clock, read_stamps, read_times_of_day, zone_name, zone_offset
 from edgeshm.quantities import is_time_name, standard_unit, words

@@ -12,9 +12,10 @@ from edgeshm.arrays import Floats, Ints
 from edgeshm.files import limits
 from edgeshm.files.arrow import coded, has_text
 from edgeshm.files.clocks import Clock, find_clocks, stated_zone
-from edgeshm.files.header import Column, Header, Kind, find_header
+from edgeshm.files.header import Column, Header, find_header
 from edgeshm.files.notes import NoReadings, Notes
 from edgeshm.files.numerals import Notation, find_notation, numeral
+from edgeshm.files.sample import Kind
 from edgeshm.files.series import Labels, is_label_name
 from edgeshm.files.sheet import Plan, Sheet, as_text
 from edgeshm.files.stamps import UNREAD, Stamps
@@ -82,12 +83,14 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
                 parts.append(clock.read_texts(written))
                 failed += block.lines[(parts[-1].times == UNREAD) & has_text(written[0])].tolist()
 
+    pa.default_memory_pool().release_unused()
     read: dict[int, Floats] = {index: np.frombuffer(values) for index, values in numbers.items()}
     labels = [Labels(c, np.frombuffer(codes[c.index], np.int32), list(vocabulary[c.index])) for c in labelled]
     extracts = []
     edges = [0, *(clock.columns[0].index for clock in clocks[1:]), plan.width]
     for clock, parts, failed, left, right in zip(clocks, stamps, unread, edges, edges[1:], strict=False):
         times = clock.stamps(Stamps.joined(parts) if parts else None, [read[c.index] for c in clock.numbers])
+        parts.clear()
         owned = [(column, read[column.index]) for column in numeric if left <= column.index < right]
         owned = [(column, values) for column, values in owned if column.name or not np.isnan(values).all()]
         zone = stated_zone(clock, header)

@@ -1,17 +1,15 @@
-"""Finding where a sheet's readings begin, and what the rows above them say about each column."""
+"""What the rows above a sheet's readings say about each column."""
 
 import re
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
-from enum import Enum, auto
-from functools import cache
 
 from edgeshm.errors import InputError, suggest
 from edgeshm.files.notes import NoReadings
-from edgeshm.files.numerals import NO_READING, Cell, numeral
+from edgeshm.files.numerals import NO_READING, Cell
+from edgeshm.files.sample import Kind, cell_reader, find_readings, sample_rows
 from edgeshm.files.sheet import Sheet, as_text
-from edgeshm.files.stamps import by_pattern, is_clock, is_stamp
 from edgeshm.files.writing import plain_cell
 from edgeshm.quantities import is_time_name, standard_unit, unit_in
 from edgeshm.site.files import ColumnName, FileSettings
@@ -19,14 +17,6 @@ from edgeshm.site.files import ColumnName, FileSettings
 _UNIT_LABELS = re.compile(r"(?i)ts|units?\W*|einheit|单位")
 _NAME_LABELS = re.compile(r"(?i)(sensor|channel|gauge|kanal|name)( (name|id))?\W*|(测点|通道|传感器)(名称|编号)?")
 _PROCESSING = {"smp", "avg", "max", "min", "tot", "std", "wvc", "tmx", "tmn"}  # the fourth line of Campbell's TOA5
-
-
-class Kind(Enum):
-    BLANK = auto()
-    NUMBER = auto()
-    STAMP = auto()
-    CLOCK = auto()
-    TEXT = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,25 +58,11 @@ class Header:
 
 
 def find_header(sheet: Sheet, settings: FileSettings) -> Header:
-    pattern = settings.time_format if "%" in (settings.time_format or "") else None
-
-    @cache
-    def kind_of(cell: Cell) -> Kind:
-        if not isinstance(cell, str):
-            return Kind.NUMBER
-        if cell.lower() in NO_READING:
-            return Kind.BLANK
-        if pattern and by_pattern(cell, pattern):
-            return Kind.STAMP
-        if numeral(cell):
-            return Kind.NUMBER
-        return Kind.STAMP if is_stamp(cell) else Kind.CLOCK if is_clock(cell) else Kind.TEXT
-
-    rows = sheet.head + sheet.spread
-    kinds = [[kind_of(cell) for cell in row] for row in rows]
+    kind_of = cell_reader(settings)
     start = sum(line <= (settings.header_line or 0) for line in sheet.head_lines)
-    first, body = _find_readings(kinds, start)
-    if first is None or first >= len(sheet.head):
+    rows, kinds, unbroken = sample_rows(sheet, start, kind_of)
+    first, body = find_readings(kinds, start)
+    if first is None or first >= unbroken:
         raise NoReadings(f"{sheet.place} has no rows of readings. Each row needs a time and at least one number.")
     filled = {column for row in body for column, kind in enumerate(kinds[row]) if kind is not Kind.BLANK}
     width = Counter(len(rows[row]) for row in body).most_common(1)[0][0]
@@ -122,42 +98,6 @@ def find_header(sheet: Sheet, settings: FileSettings) -> Header:
     strays = [sheet.head_lines[row] for row in below if _mostly_numbers(kinds[row]) and above[row][:1] != [""]]
     header = tuple(map(as_text, sheet.head[named])) if named is not None else ()
     return Header(first, columns, header, above[:named], frozenset(blanks | {"", "NAN", "NA", "N/A", "--"}), strays)
-
-
-def _find_readings(kinds: list[list[Kind]], start: int) -> tuple[int | None, list[int]]:
-    """The first row of readings, and all such rows of the sample."""
-    rows = [row for row in range(start, len(kinds)) if len(kinds[row]) > 1]
-    numeric = [row for row in rows if Kind.NUMBER in kinds[row]]
-    # Stamps in every column are a header's note of when each channel started, or a footer's of when it peaked.
-    timed = [row for row in rows if Kind.NUMBER in kinds[row] or kinds[row].count(Kind.STAMP) == 1]
-    stamps = Counter(column for row in timed for column, kind in enumerate(kinds[row]) if kind is Kind.STAMP)
-    for column, _ in stamps.most_common(1):
-        dated = [row for row in timed if kinds[row][column : column + 1] == [Kind.STAMP]]
-        measured = [row for row in dated if Kind.NUMBER in kinds[row]]
-        if len(measured) >= max(1, 0.3 * sum(row >= dated[0] for row in numeric)) or len(dated) > len(rows) / 2:
-            first = _first_like_the_rest(kinds, measured, 0.5) if measured else dated[0]
-            earlier = set(dated)
-            while first - 1 in earlier and kinds[first - 1].count(Kind.TEXT) <= kinds[first].count(Kind.TEXT):
-                first -= 1
-            return first, [row for row in dated if row >= first]
-    if not numeric:
-        return None, []
-    first = _first_like_the_rest(kinds, numeric, 0.9)
-    return first, [row for row in numeric if row >= first]
-
-
-def _first_like_the_rest(kinds: list[list[Kind]], rows: list[int], share: float) -> int:
-    """The first row with numbers, and little text, where most of the later rows have numbers."""
-    later = rows[len(rows) // 2 :]
-    counts = Counter(column for row in later for column, kind in enumerate(kinds[row]) if kind is Kind.NUMBER)
-    usual = [column for column, count in counts.items() if count >= share * len(later)]
-    for row in rows:
-        found = Counter(kinds[row][column] for column in usual if column < len(kinds[row]))
-        # With no stamp to go by, any text marks a header, and so does a row much shorter than the readings.
-        alike = found[Kind.TEXT] <= (0 if Kind.STAMP not in kinds[row] else len(usual) / 2)
-        if alike and (Kind.STAMP in kinds[row] or found[Kind.NUMBER] >= 0.5 * len(usual)):
-            return row
-    return later[0]
 
 
 def _names_row(above: list[list[str]], kinds: list[list[Kind]], filled: set[int]) -> int | None:

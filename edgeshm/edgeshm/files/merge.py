@@ -115,12 +115,12 @@ class _Placement:
         self._rows: Ints | slice = slice(None)
         self._repeats: Ints = np.zeros(0, np.intp)
         if not np.all(own[1:] > own[:-1]):
-            order = np.argsort(own, kind="stable")
-            is_first = np.append(True, np.diff(own[order]) > 0)
+            order = np.argsort(own, kind="stable").astype(np.int32)
+            is_first = _first_of_each(own[order])
             self._rows, self._repeats = order[is_first], order[~is_first]
-        distinct = own[self._rows]
-        start, last = np.searchsorted(times, distinct[[0, -1]])
-        self._places = slice(start, last + 1) if last + 1 - start == len(distinct) else np.searchsorted(times, distinct)
+        start, stop = np.searchsorted(times, [own.min(), own.max() + 1])
+        unbroken = stop - start == len(own) - len(self._repeats)
+        self._places = slice(start, stop) if unbroken else np.searchsorted(times, own[self._rows])
         self._repeat_places = np.searchsorted(times, own[self._repeats])
 
     def fill(self, column: Floats, readings: Floats, *, empty: bool, watched: bool) -> None:
@@ -139,7 +139,11 @@ class _Placement:
 
 def _distinct(times: Ints) -> Ints:
     times.sort(kind="stable")  # quick on runs that are already in order
-    return times[np.append(True, times[1:] != times[:-1])]
+    return times[_first_of_each(times)]
+
+
+def _first_of_each(ordered: Ints) -> Bools:
+    return np.append(True, ordered[1:] != ordered[:-1])
 
 
 def _differ(one: Floats, other: Floats) -> Bools:
@@ -163,7 +167,7 @@ def _repeats(piece: Piece) -> bool:
 
 def _without_strays(times: Ints) -> slice:
     """Leaves out what a reset or garbled clock wrote: a stamp or two a year from the rest, or a few many years away."""
-    gaps = np.diff(times)
+    gaps = np.diff(times) if times[-1] - times[0] > _YEAR else times[:0]
     breaks = np.flatnonzero(gaps > _YEAR)
     if not len(breaks) or np.median(gaps) > 30 * DAY:
         return slice(0, len(times))

@@ -104,7 +104,7 @@ def find_notation(columns: Sequence[Sequence[Cell]], separator: str, place: str)
         # 998 beside 1.002 is how a count looks as it passes a thousand.
         thousands_likely |= bool(unsure) and any(re.fullmatch(r"-?\d{3}", number) for number in numbers)
         for number in set(numbers).difference(unsure):
-            if marks := re.findall("[.,]", number):
+            if marks := [mark for mark in number if mark in ".,"]:
                 grouping_seen |= len(marks) > 1
                 sure[_OTHER[marks[-1]] if marks.count(marks[-1]) > 1 else marks[-1]] += 1
 

@@ -79,11 +79,12 @@ def _dated(found: Extract, times: Ints, notes: Notes) -> Ints:
     notes.add_lines(found.place, "cells that are no number were read as gaps", found.lines[unread & dated])
     if dated.all():
         return times
-    undated, kept = np.flatnonzero(~dated), np.flatnonzero(dated)
+    undated, count = np.flatnonzero(~dated), int(dated.sum())
+    kept = slice(count) if dated[:count].all() else dated  # dropping only a footer copies nothing
     lost = unread[undated]
     for _, values in found.numbers:
         lost |= ~np.isnan(values[undated])
-    if lost.sum() > max(len(kept), 20):
+    if lost.sum() > max(count, 20):
         raise InputError(
             f"{found.place}, line {found.lines[undated[lost][0]]}: the time cannot be read, here and in most rows. "
             "In site.toml, set `time` and `time_format` under [files]."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeshm.arrays import Floats, Ints
+from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import HOUR
 from edgeshm.files import limits
 from edgeshm.files.header import Column
@@ -30,7 +30,7 @@ class Labels:
     codes: Ints
     texts: list[str]
 
-    def rows(self, kept: Ints | slice) -> "Labels":
+    def rows(self, kept: Bools | slice) -> "Labels":
         return Labels(self.column, self.codes[kept], self.texts)
 
 
@@ -64,8 +64,7 @@ def find_series(times: Ints, labels: Sequence[Labels], numbers: Sequence[tuple[C
         and not (is_unit_name(found.column.name) or _REMARK_NAME.search(words(found.column.name)))
         and len(set(found.texts) - {""}) > 1
     ]
-    ascending = bool(np.all(times[1:] > times[:-1]))
-    repeats = 0 if ascending else _repeats(times, [])
+    repeats = 0 if np.all(times[1:] > times[:-1]) else _repeats(times, [])
     chosen = [found for found in candidates if _changes_with_sensor(times, found, named=True)]
     for column, values in numbers if len(numbers) > 1 else ():
         if (is_label_name(column.name) or repeats > 0.3 * len(times)) and (found := numbered(column, values)):
@@ -120,6 +119,9 @@ def label_at(labels: Sequence[Labels], row: int) -> str:
 
 def _repeats(times: Ints, labels: Sequence[Labels]) -> int:
     """How many rows have the time and the labels of another."""
+    if not labels:
+        ordered = np.sort(times, kind="stable")
+        return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
     codes = series_codes(labels, len(times))
     order = np.lexsort((times, codes))
     return int(np.sum((np.diff(times[order]) == 0) & (np.diff(codes[order]) == 0)))

@@ -121,10 +121,14 @@ class Stamps:
 
     @classmethod
     def known(cls, times: Ints, zone: str | None = None) -> "Stamps":
-        return cls(times, np.zeros(len(times), np.int32), np.full(len(times), zone is not None), zone=zone)
+        # Broadcast arrays take no memory, which counts in a file of many millions of rows.
+        codes, zoned = np.broadcast_to(np.int32(0), len(times)), np.broadcast_to(zone is not None, len(times))
+        return cls(times, codes, zoned, zone=zone)
 
     @classmethod
     def joined(cls, parts: Sequence["Stamps"]) -> "Stamps":
+        if all(part.dates == [""] and part.zone == parts[0].zone for part in parts):
+            return cls.known(np.concatenate([part.times for part in parts]), parts[0].zone)
         dates = {text: code for code, text in enumerate(dict.fromkeys(text for part in parts for text in part.dates))}
         return cls(
             np.concatenate([part.times for part in parts]),
@@ -138,7 +142,10 @@ class Stamps:
         if self.dates == [""]:
             return self.times
         days = np.array([day_start(text, order) if text else 0 for text in self.dates])[self.codes]
-        return np.where((days == UNREAD) | (self.times == UNREAD), UNREAD, days + self.times)
+        unread = (days == UNREAD) | (self.times == UNREAD)
+        days += self.times
+        days[unread] = UNREAD
+        return days
 
 
 def read_stamps(columns: Sequence[pa.Array], pattern: str | None) -> Stamps:

@@ -113,6 +113,12 @@ def test_an_outage_is_one_alarm_and_not_one_a_channel():
     assert [(event.channel, event.state) for event in events] == [(ALL_CHANNELS, "raised"), (ALL_CHANNELS, "cleared")]
 
 
+def test_two_outages_around_one_row_are_two_events():
+    table = two_channels()
+    table.values[60:120], table.values[121:180] = np.nan, np.nan
+    assert len({event.id for event in replay(site_with({"a": {}, "b": {}}), None, None, table)}) == 4
+
+
 def test_a_slow_channel_is_not_silent_between_its_readings():
     table = two_channels(hours=96)
     table.values[np.arange(len(table.times)) % 36 > 0, 1] = np.nan

@@ -20,7 +20,7 @@ from edgeshm.table import Channel
 FAULT_SUBJECT = "forecasts"
 # A forecast is worth its cost only if a limit lies within one recent range of the recent readings.
 _RECENT_DAYS = 4
-# While no band reaches a limit, forecasts are this many times further apart.
+# While no new alarm is even half as likely as it must be, forecasts are this many times further apart.
 _CALM_SPACING = 3
 
 
@@ -114,11 +114,10 @@ class Outlook:
         # Targets come first among the channels, so a column is also an index into the forecast.
         highest, lowest = forecast.upper.max(axis=0)[self._columns], forecast.lower.min(axis=0)[self._columns]
         touched = (highest >= self._above) | (lowest <= self._below)
-        findings = []
+        findings, self.recent.calm = [], True
         for (column, limit), possible in zip(self._limits, touched.tolist(), strict=True):
             if possible or (self._channels[column].name, limit.name) in self._warned:
                 findings += self._judge(time, forecast, column, limit, latest[column])
-        self.recent.calm = not touched.any() and not self._warned
         yield from sorted(findings, key=lambda finding: finding.level == 0)
 
     def _judge(self, time: int, forecast: Forecast, column: int, limit: Limit, latest: float) -> list[Finding]:
@@ -138,7 +137,10 @@ class Outlook:
             message = f"{channel.name} is no longer expected to pass {title}."
             return [Finding(time, channel.name, "forecast", limit.name, 0, message, expected=bound)]
         # Once the readings are past the limit, the `limit` alarm says so.
-        if not chance >= self._likely or sign * (latest - shift - bound) > 0:
+        if sign * (latest - shift - bound) > 0:
+            return []
+        if not chance >= self._likely:
+            self.recent.calm &= not chance >= self._likely / 2
             return []
         self._warned.add(key)
         lead = (int(np.argmax(chances >= self._likely)) + 1) * forecast.step

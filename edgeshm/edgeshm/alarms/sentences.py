@@ -132,7 +132,7 @@ class Sentences:
         moved = moved[~np.isnan(moved)]
         if not len(moved):
             return "it has no working neighbour to compare with"
-        also = int((np.abs(moved) > abs(change.size) / 2).sum())
+        also = int((np.abs(moved) > min(abs(change.size) / 2, 1)).sum())
         if len(moved) == 1:
             return "its neighbour moved too" if also else "its neighbour held steady"
         return (

@@ -99,7 +99,8 @@ class Monitor:
         """Time has passed on a monotonic clock."""
         self._ticked += elapsed
         self._intake.tick(elapsed)
-        silent = [] if self.time is None else self._silence.tick(elapsed, self.time)
+        heard = self._intake.heard
+        silent = [] if heard is None else self._silence.tick(elapsed, heard)
         return self._announce(silent) + self._life.tick(elapsed, self._now())
 
     def command(self, command: Command) -> list[Event]:

@@ -64,6 +64,12 @@ class Intake:
         ranges = [site.channels[name].valid if name in site.channels else None for name in self.columns]
         self._valid = np.array([valid or (-_HUGE, _HUGE) for valid in ranges]).reshape(-1, 2).T
 
+    @property
+    def heard(self) -> int | None:
+        """The newest reading time, even if unconfirmed, unless it is wild."""
+        clock, held = self.trust.clock, self.trust.held
+        return held[0][0] if clock is not None and held and held[0][0] - clock <= _YEAR else clock
+
     def read(self, times: Ints, columns: Ints, values: Floats) -> Iterator[Piece]:
         places = np.flatnonzero(np.isfinite(values))
         if len(places) < len(values):

@@ -179,7 +179,7 @@ def rate(_models: Path) -> None:
             bench.stop()
             drained_s -= bench.start()
             print(
-                f"{channels * rows_each} readings a message: {table.values.size / drained_s:,.0f} readings/s "
+                f"messages of {channels * rows_each}: {table.values.size / drained_s:,.0f} readings/s "
                 f"in {peak:.0f} MB; a plain paho and SQLite script stores {plain:,.0f}/s"
             )
 

@@ -82,9 +82,9 @@ def host_commands(site: str) -> Iterator[tuple[str, str]]:
     if site == "small":
         yield command("compare readings.csv -o compared --model informer-senet --epochs 1")
         yield command("demo")
-        Path("fleet/one").mkdir(parents=True)
+        Path("fleet/one/data").mkdir(parents=True)
         Path("fleet/one/site.toml").write_text('name = "one"\n')
-        shutil.copy("readings.csv", "fleet/one")
+        shutil.copy("readings.csv", "fleet/one/data")
         yield command("fleet train fleet")
         calls.append("train(readings, 'other-model')")
     for call in calls:

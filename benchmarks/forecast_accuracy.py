@@ -5,7 +5,8 @@
 
 series.json maps a name to its `targets` and `drivers`, and NAME.csv, on a regular grid, lies in `series/` beside it.
 The first 70% of each series is for training. With weather, the first driver's coming day is given as measured plus
-1.5 °C of slowly varying error: simulated weather, the same for both models.
+1.5 °C of slowly varying error: simulated weather, the same for both models. Chronos-2 runs in bfloat16 where the
+processor has it, which is its fastest.
 """
 
 import json
@@ -30,6 +31,7 @@ from edgeshm.site import Site
 from edgeshm.table import Table
 from edgeshm_export import open_runner
 from edgeshm_export.graphs import Graphs, export_graphs
+from edgeshm_train.fitting import has_bfloat16
 from edgeshm_train.training import train
 from edgeshm_train.weather import simulate_issues
 
@@ -90,9 +92,9 @@ def chronos(case):
         if not np.isnan(outlook).any():
             ahead = np.interp(np.arange(1, case.day + 1) * case.step / HOUR, np.arange(25), outlook)
             given["future_covariates"] = {next(iter(drivers)): ahead}
-        with torch.inference_mode():
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(torch.device("cpu"))):
             quantiles, _ = chronos_pipeline().predict_quantiles([given], case.day, quantile_levels=LEVELS.tolist())
-        return quantiles[0].numpy().transpose(1, 0, 2)
+        return quantiles[0].float().numpy().transpose(1, 0, 2)
 
     return forecast
 
@@ -109,7 +111,7 @@ def mstl(case):
     return forecast
 
 
-def measure(case, model, count, kept):
+def measure(case, model, count, kept, repeats):
     """`kept` is a file for a peer's forecasts, which take minutes. Times are always measured afresh."""
     origins = np.linspace(case.cut - 1, len(case.table.times) - case.day - 1, count).astype(int)
     forecast = model(case)
@@ -120,7 +122,7 @@ def measure(case, model, count, kept):
     miss = backtest.actual[..., None] - quantiles
     pinball = backtest.mean_where_scored(np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(3)) / backtest.errors()[1]
     seconds = []
-    for origin in origins[-1] + np.arange(1, 4):
+    for origin in origins[-1] + 1 + np.arange(repeats):
         began = time.perf_counter()
         forecast(origin)
         seconds.append(time.perf_counter() - began)
@@ -146,7 +148,7 @@ def main(
                 kept = (
                     keep / f"{name}-{model.__name__}-{origins}-{weather}.npy" if keep and model is not edgeshm else None
                 )
-                rows.append((name, model.__name__, *measure(case, model, origins, kept)))
+                rows.append((name, model.__name__, *measure(case, model, origins, kept, 9 if model is edgeshm else 1)))
     for model in dict.fromkeys(row[1] for row in rows):
         rows.append(("all", model, *np.exp(np.log([row[2:] for row in rows if row[1] == model]).mean(0))))
     print(

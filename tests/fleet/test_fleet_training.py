@@ -32,7 +32,7 @@ from edgeshm_train.fleet.training import train_fleet
 TABLE = readings()
 DAYS = 10
 LINEAR = QUICK.replace('"seasonal"', '"linear"\nepochs = 3\nlearning_rate = 0.002')
-WILD = QUICK.replace('"seasonal"', '"linear"\nepochs = 1\nlearning_rate = 0.9')
+WILD = QUICK.replace('"seasonal"', '"linear"\nepochs = 1\nlearning_rate = 20')
 
 
 class Unshared:

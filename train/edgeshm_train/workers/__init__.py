@@ -37,7 +37,7 @@ class Workers:
         """
         if not keys:
             return
-        waiting, running, losses = deque(keys), 0, Counter[Key]()
+        waiting, running, attempts, losses = deque(keys), 0, Counter[Key](), Counter[Key]()
         with closing(self._open(len(keys))) as pool:
             while waiting or running:
                 while waiting and running < min(pool.size(), self.most or len(keys)):
@@ -50,15 +50,16 @@ class Workers:
                         running += 1
                 for key, end in pool.wait() if running else ():
                     running -= 1
+                    attempts[key] += 1
                     if isinstance(end, Done):
-                        yield key, replace(end, attempts=losses[key] + 1)
+                        yield key, replace(end, attempts=attempts[key])
                         continue
                     losses[key] += end.counts
                     if losses[key] < ATTEMPTS:
                         log.warning("A worker was lost (%s). Its job will run again.", end.why)
                         waiting.append(key)
                     else:
-                        yield key, Done(fault=_given_up(end), attempts=ATTEMPTS)
+                        yield key, Done(fault=_given_up(end), attempts=attempts[key])
 
     def map(self, function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         """Like the built-in, but in the order of finishing. A fault is raised only once the other jobs are done."""

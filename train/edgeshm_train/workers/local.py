@@ -6,10 +6,13 @@ Each has a pipe of its own. In the standard library's pools, one killed worker f
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
+
+from tqdm import tqdm
 
 from edgeshm_train.workers.pool import JOBS_PER_GPU, Done, Lost, attempt
 
@@ -84,6 +87,7 @@ def _serve(pipe: Connection, environment: dict[str, str]) -> None:
     """Nothing that reads the environment, such as numpy or torch, is imported before the first job arrives."""
     os.environ.update(environment)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a stopped worker would leak
     with suppress(EOFError, ConnectionError):
         while True:
             pipe.send(attempt(*pipe.recv()))

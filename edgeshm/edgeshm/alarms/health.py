@@ -75,6 +75,8 @@ class Health:
         state.recurring = np.where(begun, state.since < 2 * self._spell, state.recurring)
         state.since[state.faults] = 0
         erratic = np.where(begun[2:].any(axis=0), self._day, state.faults[2:].any(axis=0))
+        # Between many impossible readings, the possible ones are wrong too.
+        erratic = np.maximum(erratic, state.day[:, _IMPOSSIBLE].sum(axis=0) >= _SPIKES_A_DAY)
         return mean(steps, 0), np.maximum(erratic, state.faults[1] * (state.flat + 1))
 
     def alarming(self) -> Bools:

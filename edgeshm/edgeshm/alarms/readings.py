@@ -8,7 +8,8 @@ from edgeshm.arrays import Bools, Floats, Ints
 @dataclass(frozen=True)
 class Readings:
     """`previous` is the newest time of the reading's own channel before it, and `clocks` the site's newest trusted
-    time after it. A reading later than its clock has a stamp that is not yet trusted."""
+    time after it. A reading later than its clock has a stamp that is not yet trusted. Once it is, the reading
+    comes again as `released`."""
 
     places: Ints
     times: Ints
@@ -17,6 +18,7 @@ class Readings:
     previous: Ints
     clocks: Ints
     fresh: Bools
+    released: bool = False
 
 
 @dataclass(frozen=True)

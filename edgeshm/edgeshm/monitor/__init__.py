@@ -175,7 +175,7 @@ class Monitor:
     def _examine(self, piece: Readings | Steps | Rewind) -> Iterable[Placed]:
         if isinstance(piece, Readings):
             new = piece.fresh | (piece.times > piece.clocks)
-            if new[first := int(new.argmax())]:
+            if new[first := int(new.argmax())] and not piece.released:
                 yield from ((int(piece.places[first]), f) for f in self._silence.hear(int(piece.times[first])))
             yield from self._limits.check(piece)
         elif isinstance(piece, Steps):

@@ -145,9 +145,9 @@ class Intake:
         if held:
             times, names, values = zip(*held, strict=True)
             columns = np.array([self.columns[name] for name in names])
-            yield from self._take(
-                np.full(len(held), place), np.array(times), columns, np.array(values), np.array(times)
-            )
+            stamps = np.array(times)
+            for piece in self._take(np.full(len(held), place), stamps, columns, np.array(values), stamps):
+                yield replace(piece, released=True) if isinstance(piece, Readings) else piece
 
     def recall(self, place: int) -> Iterator[Steps]:
         """The steps of `history` that fall in the gap before the open steps."""

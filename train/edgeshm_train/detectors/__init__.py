@@ -1,6 +1,7 @@
 """Fitting and calibrating the detectors."""
 
 import warnings
+from itertools import combinations
 
 import numpy as np
 
@@ -60,7 +61,9 @@ def _fit(gridded: Table, grid: Grid, site: Site) -> DetectorFit:
 
 def _driver_sets(chosen: list[int]) -> list[tuple[int, ...]]:
     """All the drivers, two halves, two single ones and none: whichever fails, a baseline without it is left."""
-    sets = [chosen, chosen[::2], chosen[1::2], chosen[:1], chosen[1:2], []]
+    # Half of three would be too few.
+    parts = list(combinations(chosen, 2)) if len(chosen) == 3 else [tuple(chosen[::2]), tuple(chosen[1::2])]
+    sets = [chosen, *parts, chosen[:1], chosen[1:2], []]
     return list(dict.fromkeys(tuple(sorted(drivers)) for drivers in sets))
 
 

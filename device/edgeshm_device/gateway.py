@@ -21,7 +21,7 @@ from edgeshm_device.mqtt.link import Link, Message, Session
 from edgeshm_device.mqtt.topics import Topics
 from edgeshm_device.payloads.decoder import reading_topics
 from edgeshm_device.requests import answer_requests
-from edgeshm_device.state.folder import StateFolder
+from edgeshm_device.state.folder import MEGABYTE, StateFolder
 from edgeshm_device.state.keeper import Keeper
 from edgeshm_device.state.ledger import Ledger
 from edgeshm_device.state.store import FAULTS
@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 CHORES_S = 0.5
 TICK_S = 10
 RECOVERY_S = 10
+_SNAPSHOT_S_PER_MB = 60
 _IDLE_COMMIT_S = 300  # ticks alone are not worth wearing the flash for
 
 
@@ -63,7 +64,7 @@ class Gateway:
         self._backlog, self._schedule, self._health = BacklogWatch(self.link), StatusSchedule(), Health(clock())
         self._waiting: deque[Message] = deque()
         self._oldest_uncommitted: float | None = None
-        self._chores_at = -float("inf")
+        self._chores_at = self._save_at = -float("inf")
         self._ticked_at = self._committed_at = self._recovery_at = self._resent_at = clock()
         self._connections = 0
         self._forecast_of: object = None
@@ -191,11 +192,19 @@ class Gateway:
         if self.link.refusal and self.link.ready and now - self._resent_at >= 600:
             self._resent_at = now
             self._courier.start_over()
+        self._save_alarms(now)
         self.updates.check()
         self._health.check(self._keeper, self.link, self.inbox, self._webhook, now)
         answer_requests(self.ledger)
         if self.link.ready:
             self._announce(now)
+
+    def _save_alarms(self, now: float) -> None:
+        """After a kill the log may be replayed under other limits or no model, and would then not raise the same
+        alarms. So a snapshot follows each change, once it has been sent, but large ones seldom."""
+        if self.ledger.alarms_unsaved and now >= self._save_at and (self._courier.idle or not self.link.ready):
+            self._commit(checkpoint=True)
+            self._save_at = now + _SNAPSHOT_S_PER_MB * self.ledger.snapshot_bytes / MEGABYTE
 
     def _announce(self, now: float) -> None:
         if self._schedule.due(status := Status.of(self.ledger), now):

@@ -35,6 +35,7 @@ class Webhook:
             raise InputError(f"The webhook's address cannot be used: {error}") from None
         self.fault: str | None = None
         self.failures = 0
+        self._refusals = 0  # of the event at the head of the queue
         self._next_try = 0.0
         self._posting: tuple[Store, int, Future[int | str]] | None = None
 
@@ -43,6 +44,7 @@ class Webhook:
             origin, line, outcome = self._posting
             self._posting = None
             if self._is_done_with(outcome.result(), now):
+                self._refusals = 0
                 origin.delivered("webhook", line)
         if self._posting is None and now >= self._next_try:
             for line, event in store.unsent("webhook", 0, 1):
@@ -59,7 +61,8 @@ class Webhook:
             log.warning("%s Trying again.", fault)
         self.fault, self.failures = fault, self.failures + 1
         self._next_try = now + min(2 ** min(self.failures - 1, 10), _LONGEST_PAUSE_S)
-        return answer in _REFUSALS and self.failures >= _TRIES_WHEN_REFUSED
+        self._refusals += answer in _REFUSALS
+        return self._refusals >= _TRIES_WHEN_REFUSED
 
     def _post(self, event: str, outcome: "Future[int | str]") -> None:
         """Redirects are not followed: they would turn the post into a GET that seems to succeed."""

@@ -13,6 +13,7 @@ from edgeshm.forecasting.forecaster import Forecast
 from edgeshm.table import Channel
 from edgeshm_device import forecasts
 from edgeshm_device.mqtt.embedded import free_port
+from edgeshm_device.pages.live import _limit_lines
 from edgeshm_device.pages.server import serving
 from gateway_rig import LIMITS, START, at
 
@@ -64,6 +65,23 @@ def test_a_port_in_use_raises_an_alarm_and_stops_nothing(rig):
         rig.configure(f"{LIMITS}[status_page]\nport = {taken.getsockname()[1]}")
         with serving(rig.start().gateway, rig.site.status_page):
             assert "Cannot listen" in rig.await_event("system", channel="status page")["message"]
+
+
+def test_pages_set_readings_against_limits_as_the_alarms_do(rig, tmp_path):
+    rig.configure(
+        f"""[channels.S1]
+        valid = [-999, 999]
+        offsets = [{{ time = {at(1)}, offset = -400 }}]
+        limits = [{{ above = 300, below = -300, on_delay = "1min" }}]"""
+    )
+    rig.start()
+    for step, value in enumerate([10, 425, -9999]):
+        rig.read(step, S1=value)
+    rig.await_stored(3)
+    rig.command("report", "-o", tmp_path / "page.html")
+    extremes = (tmp_path / "page.html").read_text("utf-8").split('id="extremes"')[1].split("</table>")[0]
+    assert all(shown in extremes for shown in (">10.00 ", ">25.00 ", ">within<"))
+    assert [line.y for line in _limit_lines(rig.gateway.ledger.setup, "S1", -400)] == [700, 100]
 
 
 def test_the_monthly_page_gives_known_figures(rig, tmp_path):

@@ -98,11 +98,11 @@ def test_the_webhook_takes_events_by_level_and_is_retried_across_a_crash(rig, ho
 
 def test_an_event_that_the_webhook_refuses_raises_an_alarm_and_lets_the_next_through(rig, hook):
     rig.configure(LIMITS + hook.settings)
-    hook.answers = [400] * 8
+    hook.answers = [503] * 7 + [400] * 8
     rig.start().read(0, S1=150)
-    rig.until(lambda: rig.skip(5) or (hook.posts and hook.posts[-1][0] == 200))
-    assert "answers 400" in rig.await_event("system", channel="webhook")["message"]
-    assert hook.posts[8][2]["channel"] == "webhook"
+    rig.until(lambda: rig.skip(30) or (hook.posts and hook.posts[-1][0] == 200))
+    assert "answers 503" in rig.await_event("system", channel="webhook")["message"]
+    assert [event["channel"] for _, _, event in hook.posts[:16]] == ["S1"] * 15 + ["webhook"]
 
 
 def test_the_doctor_finds_what_is_wrong_and_sends_a_test_alarm(rig, hook, model_folder, bridge):

@@ -95,6 +95,15 @@ def test_events_committed_but_never_sent_go_out_after_a_crash(mosquitto_rig):
     rig.start().await_event("limit")
 
 
+def test_an_alarm_is_cleared_in_the_journal_when_a_killed_gateway_returns_under_other_limits(rig):
+    rig.start().read(0, S1=150)
+    rig.await_event("limit")
+    rig.until(lambda: not rig.gateway.ledger.alarms_unsaved)
+    rig.crash()
+    rig.configure(LIMITS.replace("100", "200"))
+    rig.start().await_event("limit", "cleared")
+
+
 def test_the_journal_cannot_be_changed(tmp_path):
     with closing(Store(tmp_path)) as store:
         store.record("id", 0, "{}", [])

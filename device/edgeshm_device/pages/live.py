@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeshm import pages
+from edgeshm.alarms.offsets import declared_offsets, offset_at
 from edgeshm.pages.charts import Band, Layer, Level, Line, time_chart
 from edgeshm_device.gateway import Gateway
 from edgeshm_device.state.summary import Setup, Standing
@@ -22,9 +23,11 @@ class Sensor(NamedTuple):
     trouble: str | None
 
 
-def limit_lines(setup: Setup, channel: str) -> list[Layer]:
+def _limit_lines(setup: Setup, channel: str, offset: float) -> list[Layer]:
+    """Limits apply after a declared offset, and the chart shows readings before it."""
     return [
-        Level(f"level {level}", value, "amber" if level == 1 else "red") for level, _, value in setup.levels(channel)
+        Level(f"level {level}", value - offset, "amber" if level == 1 else "red")
+        for level, _, value in setup.levels(channel)
     ]
 
 
@@ -39,8 +42,11 @@ def live_page(gateway: Gateway, page: int) -> str:
         page_count = max(1, -(-len(names) // CHARTS_ON_A_PAGE))
         page = min(max(page, 1), page_count)
         shown = names[(page - 1) * CHARTS_ON_A_PAGE : page * CHARTS_ON_A_PAGE]
-        layers = {name: _layers(gateway, name, last) + limit_lines(setup, name) for name in shown}
+        layers = {name: _layers(gateway, name, last) for name in shown}
+        offsets = declared_offsets(ledger.site, shown, ledger.monitor.zone)
         connected, newest, rejection = gateway.link.ready, ledger.monitor.time, gateway.inbox.last_rejection
+    for column, name in enumerate(shown):
+        layers[name] += _limit_lines(setup, name, offset_at(offsets, column, newest or 0))
     troubles = {alarm.channel: alarm.message for alarm in alarms if alarm.kind == "sensor" and alarm.active}
     sensors = [Sensor(name, setup.units.get(name, ""), last.get(name), troubles.get(name)) for name in names]
     return pages.render(

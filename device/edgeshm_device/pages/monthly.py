@@ -47,7 +47,7 @@ def monthly_page(store: Store, day: datetime | None) -> str:
     names = list(dict.fromkeys([*store.channels(), *setup.units]))
     kept = [forecasts.from_entry(entry) for entry in store.entries_between("forecast", month.start, month.end)]
     presence = Presence(month.start, month.end, max(HOUR, setup.step), len(names))
-    extremes, skill = Extremes(len(names)), SkillTally(kept, month.start, month.end, names)
+    extremes, skill = Extremes(setup.site(), names, setup.zone), SkillTally(kept, month.start, month.end, names)
     for readings in store.readings_between(*skill.span):
         skill.add(readings)
         inside = readings.between(month.start, month.end)

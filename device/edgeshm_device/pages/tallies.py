@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgeshm.alarms.offsets import declared_offsets, offset_readings
 from edgeshm.arrays import Bools
 from edgeshm.clock import DAY
+from edgeshm.site import Site
 from edgeshm_device.forecasts import KeptForecast
 from edgeshm_device.state.entries import Readings
 
@@ -34,13 +36,21 @@ class Extreme(NamedTuple):
 
 
 class Extremes:
-    def __init__(self, channels: int) -> None:
+    """Of the readings as the limits see them: inside `valid`, and with declared offsets added."""
+
+    def __init__(self, site: Site, names: Sequence[str], zone: str | None) -> None:
+        channels = len(names)
+        ranges = [(name in site.channels and site.channels[name].valid) or (-np.inf, np.inf) for name in names]
+        self._valid, self._offsets = np.reshape(ranges, (-1, 2)).T, declared_offsets(site, names, zone)
         self.counts = np.zeros(channels, np.int64)
         self._peaks = {sign: (np.full(channels, -np.inf), np.zeros(channels, np.int64)) for sign in (-1, 1)}
 
     def add(self, readings: Readings) -> None:
         times, numbers, values = readings
         self.counts += np.bincount(numbers, minlength=len(self.counts))
+        valid = (values >= self._valid[0, numbers]) & (values <= self._valid[1, numbers])
+        times, numbers = times[valid], numbers[valid]
+        values = offset_readings(self._offsets, times, numbers, values[valid])
         for sign, (peaks, when) in self._peaks.items():
             np.maximum.at(peaks, numbers, sign * values)
             at_peak = sign * values == peaks[numbers]
@@ -54,7 +64,7 @@ class Extremes:
 
     def _peak(self, number: int, sign: int) -> Extreme | None:
         peaks, when = self._peaks[sign]
-        return Extreme(float(sign * peaks[number]), int(when[number])) if self.counts[number] else None
+        return Extreme(float(sign * peaks[number]), int(when[number])) if np.isfinite(peaks[number]) else None
 
 
 class ChannelSkill(NamedTuple):

@@ -49,6 +49,8 @@ class Ledger:
         self.size = store.size()
         self.revision = 0  # rises with each commit that changes an alarm
         self.urgent = False  # something waits that should be committed at once
+        self.alarms_unsaved = False  # an alarm has changed since the last snapshot
+        self.snapshot_bytes = 0
         self._alarms_changed = False
         self._entries: list[Entry] = []
         self._run: list[Readings] = []
@@ -145,7 +147,9 @@ class Ledger:
         if checkpoint:
             place, line = store.end()
             store.set_fact("checkpoint", Checkpoint(place, line))
-            store.set_snapshot(self.monitor.snapshot() if store.durable else b"")
+            snapshot = self.monitor.snapshot() if store.durable else b""
+            self.snapshot_bytes = len(snapshot)
+            store.set_snapshot(snapshot)
             store.set_fact("setup", self.setup)
         if store.durable:
             kept = self.site.storage
@@ -164,6 +168,7 @@ class Ledger:
             )
         self.arrivals.committed()
         self.revision += self._alarms_changed
+        self.alarms_unsaved = not checkpoint and (self.alarms_unsaved or self._alarms_changed)
         if self.store.durable:
             self.stored_readings = self.arrivals.counts.readings
         if checkpoint:

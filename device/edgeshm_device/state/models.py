@@ -51,7 +51,7 @@ class ModelShelf:
     def choice(self) -> Choice:
         try:
             return msgspec.json.decode((self._folder / "choice.json").read_bytes(), type=Choice)
-        except (OSError, msgspec.DecodeError):
+        except (OSError, UnicodeDecodeError, msgspec.DecodeError):
             return Choice()
 
     def path(self, name: str) -> Path:

@@ -42,6 +42,9 @@ class Setup(msgspec.Struct, frozen=True):
         """The zone in which times are written: with none declared, stamps that came with one are shown in UTC."""
         return self.zone or ("UTC" if counts.clock == "zoned" else None)
 
+    def site(self) -> Site:
+        return Site.model_validate(self.settings)
+
     def levels(self, channel: str) -> list[tuple[int, str, float]]:
         """A channel's limits as (level, "above" or "below", value)."""
         limits = self.settings.get("channels", {}).get(channel, {}).get("limits", ())

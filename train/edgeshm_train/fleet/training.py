@@ -93,9 +93,11 @@ def _survey(member: Member, *, forced: bool) -> _Due | Row:
         if old and record and record.inputs == inputs and not forced and _is_whole(old):
             return Row(member.label, _repeated(record.verdict), Standing.of(old), record.notes)
     except (InputError, OSError) as error:
-        return Row(member.label, Verdict(outcome="failed", why=describe_fault(error)), old and Standing.of(old))
+        return Row(
+            member.label, Verdict(outcome="failed", why=describe_fault(error)), Standing.of(old) if old else None
+        )
     trained_under = record.settings if record else {}
-    return _Due(member, site, files, size, settings, inputs, old and old.id, trained_under, damage, forced)
+    return _Due(member, site, files, size, settings, inputs, old.id if old else None, trained_under, damage, forced)
 
 
 def _is_whole(model: Model) -> bool:
@@ -117,7 +119,7 @@ def _pack(due: _Due, export: Exporter) -> Job:
         site=due.site.model_copy(update=dict(GatewaySections())),
         patterns=due.member.patterns(due.site),
         files={path: path.read_bytes() for path in due.files},
-        old=old and shelf.sound_files(old),
+        old=shelf.sound_files(old) if old else None,
         changed=[name for name, now in due.settings.items() if before.get(name) != now] if before else None,
         export=export,
     )
@@ -137,7 +139,7 @@ def _settle(due: _Due, done: Done[Answer]) -> Row:
         write_record(due.member.folder, record)
     except (InputError, OSError) as error:
         verdict = Verdict(outcome="failed", why=describe_fault(error))
-    return Row(due.member.label, verdict, model and Standing.of(model), notes, done.seconds, done.attempts)
+    return Row(due.member.label, verdict, Standing.of(model) if model else None, notes, done.seconds, done.attempts)
 
 
 def _install(due: _Due, answer: Answer, old: Model | None) -> tuple[Model, Verdict]:

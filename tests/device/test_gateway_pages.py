@@ -70,7 +70,7 @@ def test_a_port_in_use_raises_an_alarm_and_stops_nothing(rig):
 def test_pages_set_readings_against_limits_as_the_alarms_do(rig, tmp_path):
     rig.configure(
         f"""[channels.S1]
-        valid = [-999, 999]
+        valid = [-350, 350]
         offsets = [{{ time = {at(1)}, offset = -400 }}]
         limits = [{{ above = 300, below = -300, on_delay = "1min" }}]"""
     )

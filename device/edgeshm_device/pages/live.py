@@ -43,7 +43,7 @@ def live_page(gateway: Gateway, page: int) -> str:
         page = min(max(page, 1), page_count)
         shown = names[(page - 1) * CHARTS_ON_A_PAGE : page * CHARTS_ON_A_PAGE]
         layers = {name: _layers(gateway, name, last) for name in shown}
-        offsets = declared_offsets(ledger.site, shown, ledger.monitor.zone)
+        offsets = declared_offsets(ledger.site, shown, ledger.monitor.zone or "UTC")
         connected, newest, rejection = gateway.link.ready, ledger.monitor.time, gateway.inbox.last_rejection
     for column, name in enumerate(shown):
         layers[name] += _limit_lines(setup, name, offset_at(offsets, column, newest or 0))

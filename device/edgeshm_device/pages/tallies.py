@@ -36,21 +36,21 @@ class Extreme(NamedTuple):
 
 
 class Extremes:
-    """Of the readings as the limits see them: inside `valid`, and with declared offsets added."""
+    """Of the readings as the limits see them: with declared offsets added, and then inside `valid`."""
 
     def __init__(self, site: Site, names: Sequence[str], zone: str | None) -> None:
         channels = len(names)
         ranges = [(name in site.channels and site.channels[name].valid) or (-np.inf, np.inf) for name in names]
-        self._valid, self._offsets = np.reshape(ranges, (-1, 2)).T, declared_offsets(site, names, zone)
+        self._valid, self._offsets = np.reshape(ranges, (-1, 2)).T, declared_offsets(site, names, zone or "UTC")
         self.counts = np.zeros(channels, np.int64)
         self._peaks = {sign: (np.full(channels, -np.inf), np.zeros(channels, np.int64)) for sign in (-1, 1)}
 
     def add(self, readings: Readings) -> None:
         times, numbers, values = readings
         self.counts += np.bincount(numbers, minlength=len(self.counts))
+        values = offset_readings(self._offsets, times, numbers, values)
         valid = (values >= self._valid[0, numbers]) & (values <= self._valid[1, numbers])
-        times, numbers = times[valid], numbers[valid]
-        values = offset_readings(self._offsets, times, numbers, values[valid])
+        times, numbers, values = times[valid], numbers[valid], values[valid]
         for sign, (peaks, when) in self._peaks.items():
             np.maximum.at(peaks, numbers, sign * values)
             at_peak = sign * values == peaks[numbers]

@@ -132,3 +132,9 @@ def test_a_damaged_or_newer_snapshot_is_refused(monitor):
         Monitor(site_with({}), snapshot=saved[:-1])
     with pytest.raises(InputError, match="newer"):
         Monitor(site_with({}), snapshot=b"\2" + saved[1:])
+
+
+def test_shelving_an_advisory_does_not_shelve_a_peak_that_has_passed(monitor):
+    feed(monitor, [11, 21, 11])
+    assert states(monitor.command(SHELVE)) == [("shelved", 1)]
+    assert states(feed(monitor, [21], at=3)) == [("raised", 2)]

@@ -134,3 +134,35 @@ def test_a_changed_limit_clears_its_alarm_and_an_unchanged_one_stays():
 def test_a_limit_that_cannot_work_is_refused(limit):
     with pytest.raises(ValidationError):
         limited(limit)
+
+
+def live(monitor, values):
+    """Readings from the start, with the ticks that pass between them."""
+    return [e for at, value in enumerate(values) for e in feed(monitor, [value], at=at) + monitor.tick(10 * MINUTE)]
+
+
+def test_a_clock_set_back_by_hours_does_not_silence_a_limit():
+    monitor = limited({"level": 3, "above": 100})
+    feed(monitor, [0, 0], at=48)
+    times = [event.time for event in raised(live(monitor, [500] * 13), "limit")]
+    assert times == [START, START + HOUR, START + 2 * HOUR]
+
+
+def test_delays_start_afresh_when_time_has_gone_back():
+    rising, falling = limited({"above": 100, "on_delay": "15min"}), limited({"above": 100, "off_delay": "15min"})
+    feed(rising, [0, 0, 500], at=5000)
+    feed(falling, [0, 500, 0], at=5000)
+    for monitor, value in ((rising, 500), (falling, 0)):
+        live(monitor, [value] * 40)
+        assert any(alarm.active for alarm in monitor.standing() if alarm.event.kind == "limit") == bool(value)
+
+
+def test_limits_go_on_without_the_model_that_knew_the_zone():
+    monitor = limited({"above": 100}, offsets=[{"time": "2020-01-01T00:00+08:00", "offset": 60}])
+    assert states(feed(monitor, [30, 50])) == [("raised", 1)]
+
+
+@pytest.mark.parametrize("limit", [{"above": 100}, {"above": 50, "below": -120}])
+def test_a_limit_that_no_valid_reading_could_pass_is_refused(limit):
+    with pytest.raises(ValidationError, match="inside `valid`"):
+        limited(limit, valid=[-100, 100])

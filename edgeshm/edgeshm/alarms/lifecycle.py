@@ -59,6 +59,8 @@ class LifeCycle:
                 events.append(self._note(alarm, "acknowledged", time, f"Acknowledged {said}", command))
             elif command.action == "shelve":
                 alarm.shelved_for, alarm.acknowledged = command.duration, True
+                # A peak that has passed must not put its level on the shelf with the advisory that is left.
+                alarm.level = max((cause.level for cause in alarm.causes.values()), default=alarm.level)
                 message = f"Shelved for {format_duration(command.duration)} {said}"
                 events.append(self._note(alarm, "shelved", time, message, command))
             elif command.action == "unshelve" and alarm.shelved_for:

@@ -20,7 +20,7 @@ OUTSIDE_VALID = "outside valid range"
 # With no `off_delay`, a limit raised this often within CHATTER must then stay quiet for CHATTER before it clears.
 CHATTER_RAISES = 3
 CHATTER = 10 * MINUTE
-# Late readings past one limit are reported at most this often.
+# Late readings past one limit are reported again after this long, in reading time or in ticks.
 LATE_EVERY = HOUR
 
 _EXCURSIONS_KEPT = 64
@@ -38,6 +38,7 @@ class Watched(msgspec.Struct):
     passes: list[int] = []
     excursions: list[tuple[int, int]] = []
     late_reported: int | None = None
+    late_quiet_for: int = 0
     # For a rate limit: the first time, last time, least and greatest reading of each recent slice of `per`.
     buckets: list[tuple[int, int, float, float]] = []
     last: tuple[int, float] | None = None
@@ -63,7 +64,8 @@ class Watch:
         state, limit = self.state, self.limit
         measure = self._change(time, value, limit.per) if limit.per else value
         if not self.lower <= measure <= self.upper:
-            state.run, state.inside_since = (state.run[0] if state.run else time, time), None
+            # What is remembered lies in the future once reading time has gone back.
+            state.run, state.inside_since = (min(state.run[0], time) if state.run else time, time), None
             if state.counted or time - state.run[0] < limit.on_delay:
                 return None
             state.counted = True
@@ -74,7 +76,7 @@ class Watch:
         if not state.level or not self.lower + limit.deadband <= measure <= self.upper - limit.deadband:
             state.inside_since = None
             return None
-        if state.inside_since is None:
+        if state.inside_since is None or time < state.inside_since:
             state.inside_since = time
         if time - state.inside_since < self._off_delay():
             return None
@@ -93,7 +95,7 @@ class Watch:
         reported = self.state.late_reported
         if not self._news(time, value) or (reported is not None and 0 <= clock - reported < LATE_EVERY):
             return []
-        self.state.late_reported = clock
+        self.state.late_reported, self.state.late_quiet_for = clock, LATE_EVERY
         if live_level >= self.limit.level:
             return []
         past = self._finding(time, value, self.limit.level, f"{self._past(value)}, in a reading that arrived late")
@@ -104,7 +106,7 @@ class Watch:
         state, level, words = self.state, self.limit.level, self._past(measure)
         if escalate := self.limit.escalate:
             state.passes = [*state.passes[1 - escalate.count :], time]
-            if len(state.passes) == escalate.count and time - state.passes[0] <= escalate.within:
+            if len(state.passes) == escalate.count and 0 <= time - state.passes[0] <= escalate.within:
                 level, words = level + 1, f"{words}, {escalate.count} times in {format_duration(escalate.within)}"
         if level <= state.level:
             return None
@@ -197,6 +199,14 @@ class Limits:
 
     def state(self) -> dict[str, Watched]:
         return {watch.key: watch.state for watches in self._watches.values() for watch in watches}
+
+    def tick(self, elapsed: int) -> None:
+        """After a logger's clock is set back, its live readings are all late and reading time stands still."""
+        for state in self.state().values():
+            if state.late_reported is not None:
+                state.late_quiet_for -= elapsed
+                if state.late_quiet_for <= 0:
+                    state.late_reported, state.late_quiet_for = None, 0
 
     def check(self, readings: Readings) -> Iterator[Placed]:
         """Only channels that are near an alarm are taken one reading at a time."""

@@ -99,6 +99,7 @@ class Monitor:
         """Time has passed on a monotonic clock."""
         self._ticked += elapsed
         self._intake.tick(elapsed)
+        self._limits.tick(elapsed)
         heard = self._intake.heard
         silent = [] if heard is None else self._silence.tick(elapsed, heard)
         return self._announce(silent) + self._life.tick(elapsed, self._now())

@@ -53,7 +53,8 @@ class Intake:
         self.zone = site.timezone or (model.manifest.zone if model else None)
         grid = model.manifest.grid if model else Grid(step=site.step or 10 * MINUTE, slack=())
         self.grid = grid.model_copy(update={"slack": grid.slack + (grid.step // 10,) * len(extra)})
-        self.offsets = declared_offsets(site, list(self.columns), self.zone)
+        # The zone may be known only to a model that has been lost, and limits must go on without it.
+        self.offsets = declared_offsets(site, list(self.columns), self.zone or (None if model else "UTC"))
         self.rescale = _rescaling(model, self.offsets) if model else {}
         self.trust = Trust()
         grace = max(site.alarms.grace or 0, grid.step)

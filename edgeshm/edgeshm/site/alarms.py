@@ -1,6 +1,7 @@
 """The site.toml keys for limits and detectors."""
 
 from datetime import datetime
+from math import inf
 
 from pydantic import Field, model_validator
 
@@ -66,6 +67,10 @@ class ChannelAlarms(Section):
     def _check_alarm_keys(self) -> "ChannelAlarms":
         if self.valid and self.valid[0] >= self.valid[1]:
             raise ValueError("`valid` is [lowest, highest].")
+        lowest, highest = self.valid or (-inf, inf)
+        for limit in self.limits:
+            if not all(lowest < bound < highest for bound in (limit.above, limit.below) if bound is not None):
+                raise ValueError(f"the limit '{limit.name}' must lie inside `valid`, or it could be missed.")
         if len({limit.name for limit in self.limits}) < len(self.limits):
             raise ValueError("the same limit is given twice. Remove one, or give it another level.")
         return self

@@ -126,7 +126,8 @@ def gateway_commands(days: int) -> Iterator[tuple[str, str]]:
         yield command(f"deploy model {both}")
         yield command(f"rollback {both}")
     yield command("service model --config site.toml")
-    yield command("broker-config -o broker --config site.toml")
+    Path("login.toml").write_text('[mqtt]\nusername = "gateway"\n')
+    yield command("broker-config -o broker --config login.toml")
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ import msgspec
 
 from edgeshm.errors import InputError
 from edgeshm.site.gateway import MqttSettings
+from edgeshm.text import one_line
 from edgeshm_device.mqtt.link import Link
-from edgeshm_device.wording import one_line
 
 # At QoS 1, Mosquitto drops the retained messages that overflow its queue of 1,000, and says nothing.
 _TOPICS = dict.fromkeys(("edgeshm/+/status", "edgeshm/+/uplink", "edgeshm/+/alarms/+/+"), 0)

@@ -8,13 +8,13 @@ import msgspec
 from edgeshm.alarms.events import Command, Kind
 from edgeshm.clock import parse_duration
 from edgeshm.errors import InputError
+from edgeshm.text import one_line
 from edgeshm_device.mqtt.link import Message
 from edgeshm_device.mqtt.topics import Topics
 from edgeshm_device.payloads.decoder import Decoder
 from edgeshm_device.payloads.formats import PayloadError, parse_json
 from edgeshm_device.payloads.stamps import wall_time
 from edgeshm_device.state.ledger import Ledger
-from edgeshm_device.wording import one_line
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 import msgspec
 
 from edgeshm.clock import SECOND, format_time
+from edgeshm.text import one_line
 from edgeshm_device.state.folder import is_running, visiting
 from edgeshm_device.state.summary import Standing, stored_setup
-from edgeshm_device.wording import describe, one_line
+from edgeshm_device.wording import describe
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-
-def one_line(text: str) -> str:
-    """Names and reasons come from the network, and must not forge log lines or drive a terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+from edgeshm.text import one_line
 
 
 def describe(event: Mapping[str, Any]) -> str:

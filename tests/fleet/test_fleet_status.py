@@ -120,7 +120,7 @@ topics = st.builds("{}/status".format, names) | st.builds("{}/alarms/{}/{}".form
 
 
 @given(st.dictionaries(topics, payloads))
-def test_any_payload_gives_printable_lines(given_payloads):
+def test_any_payload_givesone_line_lines(given_payloads):
     fleet = gateways(encoded(given_payloads), {})
     assert all(line.removeprefix("\n").isprintable() for line in [*status_lines(fleet), *status_json(fleet)])
     assert sum(len(one.alarms) for one in fleet) == sum("/alarms/" in topic for topic in given_payloads)

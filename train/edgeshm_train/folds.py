@@ -58,9 +58,9 @@ class Folds:
         """Those with a reading in the day before and in the horizon after."""
         read = ~np.isnan(self.dataset.actual[:, : self.dataset.targets]).all(1)
         so_far = np.concatenate([[0], read.cumsum()])
-        origins = np.arange(start, max(min(stop, len(read)), start))
+        origins = np.arange(start, max(min(stop, len(self.dataset.actual)), start))
         behind = so_far[origins + 1] - so_far[np.maximum(origins + 1 - min(view.context, DAY // view.step), 0)]
-        ahead = so_far[np.minimum(origins + 1 + view.horizon, len(read))] - so_far[origins + 1]
+        ahead = so_far[np.minimum(origins + 1 + view.horizon, len(self.dataset.actual))] - so_far[origins + 1]
         origins = origins[(behind > 0) & (ahead > 0)]
         if not len(origins):
             horizon = format_duration(view.horizon * view.step)

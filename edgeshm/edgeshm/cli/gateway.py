@@ -88,9 +88,9 @@ def doctor(
 ) -> None:
     """Check a gateway's settings, broker, sensors, clock, disk, model and GPU. Exits 1 if any check fails."""
     from edgeshm.site import load_site
+    from edgeshm.text import one_line
     from edgeshm_device.doctor import examine
     from edgeshm_device.requests import Request, ask
-    from edgeshm_device.wording import one_line
 
     failed = False
     for finding in examine(load_site(config), model, state, listen):

@@ -30,7 +30,7 @@ def autoregression(departure: Floats, explained: Floats, seen: Bools) -> Floats:
         return values[:, 23 + _FITTED_EVERY - back : HOURS - back : _FITTED_EVERY]
 
     total, now = departure.cumsum(1), at_origins(departure)
-    means = [(at_origins(total) - at_origins(total, hours)) / hours for hours in (3, 9, 24)]
+    means: list[Floats] = [(at_origins(total) - at_origins(total, hours)) / hours for hours in (3, 9, 24)]
     means.append(at_origins(total / np.arange(1, HOURS + 1, dtype=np.float32)))
     causes = [one - now for one in means] + [at_origins(explained) - at_origins(explained, hours) for hours in (3, 24)]
     pulls = np.clip(np.stack(causes, 1), -6, 6)

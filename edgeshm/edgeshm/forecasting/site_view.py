@@ -42,7 +42,7 @@ class SiteView(Stored):
         """A past token holds every channel, whether each is missing, and the hour."""
         steps = series.past(origins[:, None], np.arange(len(self.scales)), self.context)
         centres = mean(steps) if self.centres is None else np.broadcast_to(self.centres, steps.shape[:2])
-        scaled = (fill(steps) - centres[:, :, None]) / self.scales[:, None]
+        scaled: Floats = (fill(steps) - centres[:, :, None]) / self.scales[:, None]
         scaled = squash(scaled) if self.centres is None else np.nan_to_num(scaled)
         times = series.start + (origins[:, None] + np.arange(1 - self.context, self.horizon + 1)) * self.step
         angle = 2 * np.pi * (times % DAY / DAY)

@@ -80,7 +80,7 @@ def validated(
 
 def with_training(site: Site, sizes: Sequence[str] | None = None, **options: object) -> Site:
     """The site with command-line options laid over its `[train]` table. `sizes` are KEY=VALUE, and None is unset."""
-    fields = site.train.model_dump(exclude_unset=True) | {
+    fields: dict[str, Any] = site.train.model_dump(exclude_unset=True) | {
         key: value for key, value in options.items() if value is not None
     }
     if sizes:

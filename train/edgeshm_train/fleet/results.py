@@ -12,6 +12,7 @@ from tabulate import tabulate
 
 from edgeshm import pages
 from edgeshm.folder import REPORT, Model
+from edgeshm.text import one_line
 from edgeshm_train.fleet.record import Outcome, Verdict
 
 # Those that need a person come first.
@@ -59,7 +60,7 @@ class Row:
 
     @property
     def headline(self) -> str:
-        return _printable(f"{self.label}: {self.verdict.outcome}. {self.verdict.why}")
+        return one_line(f"{self.label}: {self.verdict.outcome}. {self.verdict.why}")
 
 
 def to_text(rows: Sequence[Row]) -> str:
@@ -69,13 +70,13 @@ def to_text(rows: Sequence[Row]) -> str:
         model, trial = row.model, row.verdict.trial
         about = (model.id, model.targets, model.end, model.error, model.coverage) if model else (None,) * 5
         tried = (trial.old, trial.new) if trial else (None, None)
-        cells.append((_printable(row.label), row.verdict.outcome, *about, *tried, row.seconds))
+        cells.append((one_line(row.label), row.verdict.outcome, *about, *tried, row.seconds))
     formats = ("", "", "", "", "", ".2f", ".0%", ".3f", ".3f", ".0f")
     lines = [tabulate(cells, headers, floatfmt=formats, missingval="-", disable_numparse=[0, 2]), ""]
     counts = ", ".join(f"{count} {outcome}" for outcome, count in _counts(rows).items())
     lines.append(f'{counts}. Errors are over that of "same as yesterday".')
     if behind := _behind(rows):
-        lines.append(_printable(f'These do NOT beat "same as yesterday": {", ".join(behind)}.'))
+        lines.append(one_line(f'These do NOT beat "same as yesterday": {", ".join(behind)}.'))
     return "\n".join(lines + [row.headline for row in rows if row.needs_a_person])
 
 
@@ -100,7 +101,3 @@ def _counts(rows: Sequence[Row]) -> dict[Outcome, int]:
 
 def _behind(rows: Sequence[Row]) -> list[str]:
     return [row.label for row in rows if row.model and not row.model.error < 1]
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)

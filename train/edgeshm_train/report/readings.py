@@ -64,7 +64,7 @@ def channel_records(dataset: Dataset) -> list[ChannelRecord]:
                 coverage=float(present.mean()),
                 gaps=len(gaps),
                 longest_gap=int(gaps.max(initial=0)) * dataset.grid.step,
-                filled=np.count_nonzero(flags == FILLED),
+                filled=int(np.count_nonzero(flags == FILLED)),
                 repaired=len(repaired),
                 largest_repair=float(changes.max()) if len(repaired) else None,
                 repair_row=int(repaired[changes.argmax()]) if len(repaired) else 0,

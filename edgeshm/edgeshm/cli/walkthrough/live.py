@@ -17,10 +17,10 @@ from edgeshm.clock import HOUR, SECOND, format_duration, parse_time
 from edgeshm.errors import InputError
 from edgeshm.pages import moment, number
 from edgeshm.site import Site, load_site
+from edgeshm.text import one_line
 from edgeshm_device.mqtt.link import Link, connected
 from edgeshm_device.mqtt.topics import Topics
 from edgeshm_device.playback import play
-from edgeshm_device.wording import one_line
 
 _PATIENCE_S = 60
 _BURSTS = 12

@@ -119,6 +119,12 @@ def _index(times: Ints, zone: str | None) -> pd.DatetimeIndex:
     return index if zone is None else index.tz_localize("UTC").tz_convert(zone_info(zone))
 
 
+def _zone_name(index: pd.Index) -> str | None:
+    """zoneinfo's or pytz's name. The stamps alone give one offset, which is an hour out for half the year."""
+    zone = getattr(index, "tz", None)
+    return getattr(zone, "key", None) or getattr(zone, "zone", None)
+
+
 def _to_table(readings: pd.DataFrame, site: Site, *, keep_strays: bool = False) -> Table:
     """A frame goes through the file reader, so that order, duplicates, zones and sentinels get the same care."""
     if not isinstance(readings.index, pd.DatetimeIndex):
@@ -130,7 +136,7 @@ def _to_table(readings: pd.DataFrame, site: Site, *, keep_strays: bool = False) 
     for name, own in site.channels.items():
         described[name] = described.get(name, {}) | own.model_dump(include={"role", "unit"}, exclude_none=True)
     # The site's [files] keys describe its logger files, and would misread a frame.
-    plain = Site.model_validate({"timezone": site.timezone, "channels": described})
+    plain = Site.model_validate({"timezone": site.timezone or _zone_name(readings.index), "channels": described})
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "frame.parquet"
         readings.rename_axis("frame time").to_parquet(path, compression=None, use_dictionary=False)

@@ -107,6 +107,7 @@ def save_model(folder: Path, manifest: Manifest, history: Table, *, weights: byt
     try:
         write_atomically(draft / REPORT, report)
         _write(draft, manifest, files)
+        open_model(draft)  # a model that cannot be read back must not take the old one's place
         if folder.exists():
             made = {MANIFEST, REPORT, WEIGHTS, HISTORY, *_listed(folder)}
             shutil.copytree(

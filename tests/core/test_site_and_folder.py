@@ -119,6 +119,14 @@ def test_a_failed_swap_leaves_the_old_model(copy, monkeypatch):
     assert list(copy.parent.iterdir()) == [copy]
 
 
+def test_a_model_that_cannot_be_read_back_leaves_the_old_one(copy):
+    model = folder.open_model(copy)
+    unreadable = model.manifest.model_copy(update={"format": folder.FORMAT + 1})
+    with pytest.raises(ModelError):
+        folder.save_model(copy, unreadable, model.history, weights=b"new", report=b"")
+    assert folder.open_model(copy).id == model.id
+
+
 def test_a_folder_of_other_files_is_never_replaced(tmp_path):
     (tmp_path / "readings.csv").touch()
     with pytest.raises(InputError, match="other files"):

@@ -54,6 +54,12 @@ def test_zones_survive(readings, tmp_path, zone):
     assert np.isfinite(forecast["median"]).all()
 
 
+def test_a_frames_zone_keeps_its_daylight_saving(readings, tmp_path):
+    zoned = readings.iloc[:400].shift(-6, "D").tz_localize("UTC").tz_convert("Europe/Berlin")
+    forecast = api.train(zoned, tmp_path / "model", model="seasonal").forecast(zoned, start="2025-04-02 12:00")
+    assert forecast["origin"][0].isoformat() == "2025-04-02T12:00:00+02:00"
+
+
 def test_faults_name_their_fix(readings, tmp_path):
     with pytest.raises(InputError, match="set_index"):
         api.train(readings.reset_index(), tmp_path / "model")

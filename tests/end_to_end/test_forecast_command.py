@@ -77,6 +77,18 @@ def test_names_stay_text_and_dead_channels_are_blank():
     assert [row[2:] for row in rows[1:]] == [['\'=a,"b"', "1.5", "1.5", "1.5"], ["nan", "", "", ""]]
 
 
+@pytest.mark.parametrize(("command", "flag"), [("forecast", "-o"), ("replay", "-o"), ("replay", "--timeline")])
+def test_results_never_overwrite_the_readings(edgeshm, model_folder, bridge_csv, tmp_path, command, flag):
+    only_copy = shutil.copy(bridge_csv, tmp_path / "bridge.csv")
+    assert "would be overwritten" in edgeshm(command, model_folder, tmp_path, flag, only_copy, expect=2).stderr
+    assert only_copy.read_bytes() == bridge_csv.read_bytes()
+
+
+def test_until_before_the_readings_says_when_they_begin(edgeshm, bridge_csv, tmp_path):
+    refusal = edgeshm("train", bridge_csv, "-o", tmp_path / "model", "--until", "2024-04-20", expect=2).stderr
+    assert "begin at 2025-04-01T00:00:00" in refusal
+
+
 def test_a_failed_training_leaves_the_old_model_and_an_unexported_one_names_the_fix(
     edgeshm, model_folder, bridge_csv, tmp_path
 ):

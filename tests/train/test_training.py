@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from edgeshm.clock import DAY, HOUR, MINUTE
+from edgeshm.clock import DAY, HOUR, MINUTE, format_time
 from edgeshm.errors import InputError
 from edgeshm.folder import WEIGHTS
 from edgeshm.forecasting.forecaster import Forecaster
@@ -25,7 +25,7 @@ from edgeshm_train.prior.pretrain import pretrain
 from edgeshm_train.summary import summarise
 from edgeshm_train.training import train
 from edgeshm_train.views import fit_channel_view
-from edgeshm_train.weather import simulate_issues
+from edgeshm_train.weather import simulate_issues, training_weather
 
 
 @pytest.fixture(scope="module")
@@ -169,6 +169,59 @@ def test_hopeless_and_late_channels_do_not_stop_training(hourly, tmp_path):
     manifest = train(replace(table, values=values), site(model="compact"), tmp_path / "model").manifest
     assert [channel.name for channel in manifest.channels] == ["deflection-2", "tilt-3", "crack-4", "temperature-1"]
     assert all(target.error < 2 * target.yesterday for target in manifest.scores.targets)
+
+
+def test_a_stuck_gauge_does_not_choose_the_blend_or_the_verdict(hourly, tmp_path):
+    table = hourly.rows(stop=40 * 24)
+    values = table.values.copy()
+    # Averaging a repeated value onto the grid leaves it different in the last bit.
+    values[14 * 24 :, 0] = np.random.default_rng(0).choice([3.3, np.nextafter(3.3, 4)], 26 * 24)
+    manifest = train(replace(table, values=values), site(), tmp_path / "model").manifest
+    assert manifest.scores.candidates[0].weight >= 0.5
+    assert manifest.scores.targets[0].yesterday == 0
+    assert manifest.scores.error < 1
+    assert manifest.forecast.target_widths[0] == pytest.approx(np.median(manifest.forecast.target_widths[1:]), 0.1)
+
+
+def test_a_model_that_cannot_be_scored_is_still_saved_whole(hourly, tmp_path):
+    table = hourly.rows(stop=20 * 24).select(hourly.channels[:1])
+    table.values[11 * 24 :] = 3
+    manifest = train(table, site(), tmp_path / "model").manifest
+    assert np.isnan(manifest.scores.error)
+    assert "could not be scored" in summarise(manifest)
+
+
+@pytest.mark.parametrize("before", [np.nan, 0])
+def test_a_late_channel_is_scored_alike_in_any_unit(hourly, before):
+    values = hourly.values[: 20 * 24].copy()
+    values[: 12 * 24, 0] = before
+    errors = [
+        untuned_backtest(replace(hourly.rows(stop=20 * 24), values=unit * values)).errors()[0][0] / unit
+        for unit in (1, 1e-6)
+    ]
+    assert errors[1] == pytest.approx(errors[0], rel=0.01)
+
+
+def test_an_outage_at_the_first_cut_leaves_enough_to_train_on(hourly, tmp_path):
+    table = hourly.rows(stop=9 * 24).select(hourly.channels[:1])
+    table.values[3 * 24 : 7 * 24] = np.nan
+    assert train(table, site(model="seasonal"), tmp_path / "model").manifest.scores.origins > 10
+
+
+@pytest.mark.parametrize(("first_day", "simulated"), [(0, False), (60, True)])
+def test_an_archive_that_misses_the_readings_gives_way_to_simulated_weather(
+    hourly, tmp_path, caplog, first_day, simulated
+):
+    issued = hourly.times[first_day * 24 :: 6][:30]
+    stamps = [(one, one + hours * HOUR) for one in issued for hours in range(0, 37, 3)]
+    lines = [f"{format_time(one, None)},{format_time(time, None)},-40.5" for one, time in stamps]
+    (tmp_path / "archive.csv").write_text("\n".join(["issued,time,value", *lines]))
+    table = hourly.rows(stop=9 * 24)
+    settings = site(weather={"driver": "temperature-1", "archive": str(tmp_path / "archive.csv")})
+    weather = training_weather(prepare(table, settings, 0.8), settings, fit_channel_view(table, 24, 4))
+    outlook = weather.outlook(table.times[[72]], 24)
+    assert not np.isnan(outlook).any()
+    assert (outlook != -40.5).all() == simulated == ("simulated weather" in caplog.text)
 
 
 def test_the_summary_says_when_yesterday_wins(hourly, tmp_path):

@@ -18,7 +18,10 @@ _LEAD_GROUPS = (0, 1 / 24, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 
 def blend_weights(backtests: Sequence[Backtest], usual: Sequence[float], days: float) -> tuple[float, ...]:
     """In quarters, for backtests of the same origins on `days` days. It takes evidence to leave the `usual` weights."""
-    misses = np.stack([backtest.median - backtest.actual for backtest in backtests])
+    moved = backtests[0].moved()
+    if not moved.any():
+        return tuple(usual)
+    misses = np.stack([(backtest.median - backtest.actual)[..., moved] for backtest in backtests])
     misses = misses.reshape(len(backtests), -1, misses.shape[-1])
     misses = misses[:, :: 1 + misses[0].size // 200_000]
 
@@ -35,7 +38,9 @@ def blend_weights(backtests: Sequence[Backtest], usual: Sequence[float], days: f
 
 def calibrate(backtests: Sequence[Backtest], trust: float) -> tuple[Floats, Floats]:
     """Widths by lead and by target. With `trust` below 1, they stay nearer to the network's own band."""
-    needed = np.concatenate([bands.needed_widths(backtest.quantiles, backtest.actual) for backtest in backtests])
+    needed = np.concatenate(
+        [bands.needed_widths(one.quantiles, np.where(one.moved(), one.actual, np.nan)) for one in backtests]
+    )
     _, horizon, targets = needed.shape
     by_target = bands.conformal_widths(bands.tally(needed.reshape(-1, targets)))
     edges = np.unique(np.ceil(np.array(_LEAD_GROUPS) * horizon).astype(int))

@@ -1,5 +1,7 @@
 """The table that ends training."""
 
+import math
+
 from tabulate import tabulate
 
 from edgeshm.clock import format_duration, format_time
@@ -21,14 +23,17 @@ def summarise(manifest: Manifest) -> str:
     )
     start, end = (format_time(time, manifest.zone) for time in (scores.start, scores.end))
     blend = " + ".join(f"{one.weight:.0%} {one.name}" for one in scores.candidates if one.weight)
+    horizon = format_duration(view.horizon * view.step)
     lines = [
         f"Model: {blend.removeprefix('100% ')}",
-        f"{scores.origins} forecasts of {format_duration(view.horizon * view.step)} on rows held out from {start} to {end}:",
+        f"{scores.origins} forecasts of {horizon} on rows held out from {start} to {end}:",
         "",
         table,
         "",
     ]
-    if not scores.error < 1:
+    if math.isnan(scores.error):
+        lines.append("The model could not be scored, because no target moved on those rows. Check the sensors.")
+    elif scores.error >= 1:
         lines.append(
             f'This model does NOT beat "same as yesterday": its error is {scores.error:.2f} times as large. '
             "Train on more days, or with --model auto, before you rely on its forecasts."

@@ -45,8 +45,12 @@ def train(table: Table, site: Site, folder: Path) -> Model:
     rows = len(dataset.actual)
     first, second = (cut_at(dataset.gridded, share) for share in _CUTS)
     view = _view(dataset, site, names[0], first)
-    second = max(second, first + view.horizon)
-    folds = Folds.of(dataset, view, training_weather(dataset, site, view))
+    # Room for a forecast from row `first` itself, since an outage may come just before it.
+    second = max(second, first + 1 + view.horizon)
+    weather = training_weather(dataset, site, view)
+    # Before the folds copy the readings, so that a large site never holds both.
+    detectors = fit_detectors(dataset.gridded, dataset.grid, site)
+    folds = Folds.of(dataset, view, weather)
 
     choosing = folds.between(view, first, second)
     training = folds.before(view, first)
@@ -77,7 +81,7 @@ def train(table: Table, site: Site, folder: Path) -> Model:
         grid=dataset.grid,
         cleaning=dataset.cleaning,
         separation=dataset.separation,
-        detectors=fit_detectors(dataset.gridded, dataset.grid, site),
+        detectors=detectors,
         network=choice.spec,
         forecast=calibrated(final_view, [choice.backtest, tested], choosing.days + testing.days),
         scores=_scores(dataset, backtest, second, choice.ranking),
@@ -116,7 +120,7 @@ def _scores(dataset: Dataset, backtest: Backtest, start: int, ranking: tuple[spe
     targets = tuple(
         TargetScore(name=name, error=error, yesterday=yesterday, coverage=coverage)
         for name, (error, yesterday, coverage) in zip(
-            dataset.gridded.names, np.where(np.isnan(figures), None, figures).tolist(), strict=False
+            dataset.gridded.names, np.where(np.isnan(figures), np.array(None), figures).tolist(), strict=False
         )
     )
     times = dataset.gridded.times

@@ -7,7 +7,7 @@ from edgeshm.clock import DAY, HOUR
 from edgeshm.forecasting.channel_view import ChannelView
 from edgeshm.forecasting.daily import hourly
 from edgeshm.forecasting.site_view import SiteView
-from edgeshm.forecasting.windows import mean, median
+from edgeshm.forecasting.windows import ROUNDING, mean, median
 from edgeshm.table import Table
 
 _MOST_DAYS = 90
@@ -23,7 +23,7 @@ def fit_channel_view(cleaned: Table, horizon: int, weather_driver: int | None = 
     differences = np.diff(hours, axis=1)
     changes = _positive(median(mean(np.abs(differences))), cleaned.values)
 
-    flat = np.clip(np.nan_to_num(differences).reshape(len(hours), -1) / changes[:, None], -5, 5)
+    flat = np.clip(np.nan_to_num(differences.reshape(len(hours), -1) / changes[:, None]), -5, 5)
     flat /= np.linalg.norm(flat, axis=1, keepdims=True) + 1e-12
     if len(hours) > targets:
         likeness = flat[:targets] @ flat[targets:].T
@@ -48,14 +48,15 @@ def fit_site_view(cleaned: Table, context: int, horizon: int) -> SiteView:
     per_day = min(DAY // step, len(cleaned.values))
     days = cleaned.values[: len(cleaned.values) // per_day * per_day].T.reshape(len(cleaned.channels), -1, per_day)
     spread = median(np.sqrt(mean((days - mean(days)[:, :, None]) ** 2)))
-    scales = _positive(spread, cleaned.values)
+    scales = np.nan_to_num(_positive(spread, cleaned.values), nan=1)
     return SiteView(step=step, context=context, horizon=horizon, targets=len(cleaned.columns("target")), scales=scales)
 
 
 def _positive(scales: Floats, values: Floats) -> Floats:
-    """A channel that is still on most days takes its scale from all the rows."""
+    """A channel that is still on most days takes its scale from all the rows. NaN for one that never moved."""
     scales = scales.copy()
-    for column in np.flatnonzero(~(scales > 0)):
+    still = ROUNDING * np.abs(np.fmax.reduce(values))
+    for column in np.flatnonzero(~(scales > still)):
         overall = mean(np.abs(values[:, column] - mean(values[:, column])))
-        scales[column] = overall if overall > 0 else 1
+        scales[column] = overall if overall > still[column] else np.nan
     return scales

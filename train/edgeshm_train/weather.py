@@ -18,6 +18,7 @@ from edgeshm_train.dataset import Dataset
 log = logging.getLogger(__name__)
 
 _ISSUED_EVERY = 6
+_LEAST_COVERED = 0.1
 
 
 def simulate_issues(random: Generator, times: Ints, measured: Floats, error: float, hours: int) -> list[Issue]:
@@ -56,8 +57,14 @@ def training_weather(dataset: Dataset, site: Site, view: View) -> Issues | None:
     if site.weather is None or view.weather_driver is None:
         return None
     settings, gridded = site.weather, dataset.gridded
+    lack = "No weather archive"
     if settings.archive:
-        return Issues(archived_weather(site, gridded.zone), settings.stale_after)
-    log.warning("No weather archive, so training and its scores use simulated weather forecasts.")
+        archived = Issues(archived_weather(site, gridded.zone), settings.stale_after)
+        origins = np.linspace(gridded.times[0], gridded.times[-1], 200).astype(np.int64)
+        covered = np.mean(~np.isnan(archived.outlook(origins, view.hours)[:, 0]))
+        if covered >= _LEAST_COVERED:
+            return archived
+        lack = f"{settings.archive} has a usable forecast for {covered:.0%} of the readings' span"
+    log.warning("%s, so training and its scores use simulated weather forecasts.", lack)
     random, measured = np.random.default_rng(site.train.seed), dataset.cleaned[:, view.weather_driver]
     return Issues(simulate_issues(random, gridded.times, measured, settings.error, view.hours), settings.stale_after)

@@ -26,12 +26,14 @@ def replay(
     from edgeshm.atomic import write_atomically
     from edgeshm.clock import parse_time
     from edgeshm.files import read_files
+    from edgeshm.files.paths import refuse_overwriting
     from edgeshm.folder import open_model
     from edgeshm.forecasting.archive import archived_weather
     from edgeshm.monitor import playback
     from edgeshm.site import load_site
     from edgeshm_export import open_runner
 
+    refuse_overwriting(files, out, timeline)
     site, trained = load_site(config), open_model(model)
     runner = open_runner(trained, lambda fault: print(fault, file=sys.stderr))
     table = read_files(files, site, keep_strays=True)

@@ -31,7 +31,7 @@ def clean(
     from edgeshm.cleaning import FILLED, MASKED, REPAIRED, Cleaner
     from edgeshm.clock import format_duration
     from edgeshm.errors import InputError
-    from edgeshm.files.paths import expand
+    from edgeshm.files.paths import refuse_overwriting
     from edgeshm.files.reader import read_record
     from edgeshm.files.writing import write_changes, write_table
     from edgeshm.grid import choose_grid, to_grid
@@ -39,9 +39,7 @@ def clean(
     from edgeshm.separation import with_parts
     from edgeshm.site import load_site
 
-    for source in expand(files):
-        if any(path and path.is_file() and path.samefile(source) for path in (output, changes)):
-            raise InputError(f"{source} is one of the files to read, and would be overwritten. Write somewhere else.")
+    refuse_overwriting(files, output, changes)
     site = load_site(config)
     table = read_record(files, site, lambda channels: chosen(channels, target, driver)).table
     if not table.channels:

@@ -24,11 +24,13 @@ def forecast(
 
     from edgeshm.atomic import replacing
     from edgeshm.files import read_files
+    from edgeshm.files.paths import refuse_overwriting
     from edgeshm.folder import open_model
     from edgeshm.forecasting.offline import forecast_table, write_forecasts
     from edgeshm.site import load_site
     from edgeshm_export import open_runner
 
+    refuse_overwriting(files, out)
     site, trained = load_site(config), open_model(model)
     runner = open_runner(trained, lambda fault: print(fault, file=sys.stderr))
     table = read_files(files, site)

@@ -33,7 +33,8 @@ def train(
     """Learn to forecast and watch a site from its logger files."""
     import logging
 
-    from edgeshm.clock import parse_time
+    from edgeshm.clock import format_time, parse_time
+    from edgeshm.errors import InputError
     from edgeshm.files import read_chosen
     from edgeshm.folder import REPORT
     from edgeshm.site import load_site, with_training
@@ -42,7 +43,13 @@ def train(
     site = with_training(load_site(config), size, batch=batch, learning_rate=learning_rate, seed=seed, **settings)
     table = read_chosen(files, site, target, driver)
     if until:
-        table = table.until(parse_time(until, table.zone))
+        last = parse_time(until, table.zone)
+        if last <= table.times[0]:
+            start = format_time(table.times[0], table.zone)
+            raise InputError(
+                f"--until {until} leaves nothing to train on: the readings begin at {start}. Give a later time."
+            )
+        table = table.until(last)
     log = logging.getLogger(__name__)
     for role in ("target", "driver"):
         names = [channel.name for channel in table.channels if channel.role == role]

@@ -45,6 +45,13 @@ def expand(paths: Sequence[Path]) -> dict[Path, bool]:
     return files
 
 
+def refuse_overwriting(paths: Sequence[Path], *outputs: Path | None) -> None:
+    """A logger file may be the only copy of its readings."""
+    for source in expand(paths):
+        if any(output and output.is_file() and output.samefile(source) for output in outputs):
+            raise InputError(f"{source} is one of the files to read, and would be overwritten. Write somewhere else.")
+
+
 def _logger_files(folder: Path) -> list[Path]:
     """Leaves out hidden files and the lock files of open workbooks."""
     return [

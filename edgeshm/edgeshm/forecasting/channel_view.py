@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from edgeshm.arrays import Floats, Ints, Stored, StoredFloats
+from edgeshm.arrays import Bools, Floats, Ints, Stored, StoredFloats
 from edgeshm.clock import DAY, HOUR
 from edgeshm.forecasting.daily import DAYS, Days, describe, hour_centres
 from edgeshm.forecasting.response import respond
@@ -21,7 +21,8 @@ _KNOTS_AN_HOUR = KNOTS // TOKEN_HOURS
 class ChannelView(Stored):
     """The targets are the first columns. For each there is the driver that explains it best, or -1, its usual
     change from a day earlier, and its usual profile by hour since midnight UTC. The change is negative for a target
-    that falls as its driver rises: the network then sees it upside down, so that all channels look alike."""
+    that falls as its driver rises: the network then sees it upside down, so that all channels look alike. It is
+    NaN for a target that had not yet moved."""
 
     kind: Literal["channel"] = "channel"
     step: int
@@ -63,9 +64,10 @@ class ChannelView(Stored):
         target = describe(steps, per_day, self.profiles[rows[:, None], coming])
         usual = self.changes[rows]
         scale = np.sign(usual) * (target.change * target.evidence + 0.3 * np.abs(usual)) / (target.evidence + 0.3)
+        scale = np.where(np.isnan(usual) & (target.change > 0), target.change, scale)
 
         driver, outlook = self._driver(series, origins, rows, outlook)
-        forecast_given = ~np.isnan(outlook).any(1)
+        forecast_given = np.asarray(~np.isnan(outlook).any(1))
         response = respond(target, driver, self._courses(driver, outlook, forecast_given))
 
         last_day = steps[:, -per_day:] - target.level[:, None] - target.profile @ _profile_at(self.step, per_day)
@@ -96,7 +98,7 @@ class ChannelView(Stored):
             outlook = np.full((len(rows), self.hours + 1), np.nan)
         else:
             lately = series.past(origins, np.array(self.weather_driver), max(per_day // 4, 1))
-            usable = ~np.isnan(outlook).any(1) & ~np.isnan(lately).all(1)
+            usable = np.asarray(~np.isnan(outlook).any(1) & ~np.isnan(lately).all(1))
             columns, outlook = (
                 np.where(usable, self.weather_driver, columns),
                 np.where(usable[:, None], outlook, np.nan),
@@ -107,7 +109,7 @@ class ChannelView(Stored):
         steps[columns[first] < 0] = np.nan
         return Days(*(part[spread] for part in vars(describe(steps, per_day)).values())), outlook
 
-    def _courses(self, driver: Days, outlook: Floats, given: Floats) -> Floats:
+    def _courses(self, driver: Days, outlook: Floats, given: Bools) -> Floats:
         """Two ways that the driver may go on. With a weather forecast: keeping its present error, or as issued.
         Without: staying as far from its profile as it is now, or settling back to the last days' level."""
         leads = np.arange(self.hours + 1)

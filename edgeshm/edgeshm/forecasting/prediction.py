@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeshm.arrays import Floats, Ints
+from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.clock import DAY
 from edgeshm.forecasting.daily import DAYS
 from edgeshm.forecasting.spec import View
 from edgeshm.forecasting.weather import Issues
-from edgeshm.forecasting.windows import Encoded, Series, fill, mean
+from edgeshm.forecasting.windows import ROUNDING, Encoded, Series, fill, mean
 from edgeshm.runner import Runner
 
 # Keeps the working arrays in the processor's cache, and a large site's gateway small.
@@ -71,10 +71,14 @@ class Backtest:
     def errors(self) -> tuple[Floats, Floats]:
         """Each target's mean absolute error, and that of "same as yesterday"."""
         ours, theirs = (self.mean_where_scored(np.abs(guess - self.actual)) for guess in (self.median, self.yesterday))
-        return ours, theirs
+        return ours, np.where(theirs <= ROUNDING * self.mean_where_scored(np.abs(self.actual)), 0, theirs)
+
+    def moved(self) -> Bools:
+        """Whether each target was scored and did not stand still. A stuck gauge says nothing about a model."""
+        return self.errors()[1] > 0
 
     def coverages(self) -> Floats:
-        return self.mean_where_scored((self.lower <= self.actual) & (self.actual <= self.upper))
+        return self.mean_where_scored(((self.lower <= self.actual) & (self.actual <= self.upper)).astype(float))
 
     @property
     def error(self) -> float:

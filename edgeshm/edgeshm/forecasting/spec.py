@@ -1,8 +1,9 @@
 """What a model folder records about its network and forecasts."""
 
+import math
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from edgeshm.arrays import Floats, Stored, StoredFloats
 from edgeshm.forecasting.channel_view import ChannelView
@@ -12,6 +13,8 @@ from edgeshm.forecasting.windows import Shape
 __all__ = ["Candidate", "ForecastFit", "NetworkSpec", "Scores", "Shape", "TargetScore", "View"]
 
 View = ChannelView | SiteView
+# NaN where nothing could be scored. JSON holds that as null.
+Score = Annotated[float, BeforeValidator(lambda given: math.nan if given is None else given)]
 
 
 class NetworkSpec(Stored):
@@ -48,7 +51,7 @@ class Candidate(Stored):
     """`error` is over that of "same as yesterday", on the rows for choosing. `weight` is its share of the blend."""
 
     name: str
-    error: float
+    error: Score
     weight: float
 
 
@@ -61,7 +64,7 @@ class Scores(Stored):
     start: int
     end: int
     origins: int
-    error: float
-    coverage: float
+    error: Score
+    coverage: Score
     targets: tuple[TargetScore, ...]
     candidates: tuple[Candidate, ...]

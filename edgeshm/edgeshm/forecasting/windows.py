@@ -7,6 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from edgeshm.arrays import Floats, Ints, Stored
 
+# Means of one repeated value differ by less than this share of it.
+ROUNDING = 1e-12
+
 
 class Shape(Stored):
     """A network maps `past` (batch, past_length, past_features) and `future` (batch, future_length, future_features)

@@ -84,6 +84,11 @@ def test_results_never_overwrite_the_readings(edgeshm, model_folder, bridge_csv,
     assert only_copy.read_bytes() == bridge_csv.read_bytes()
 
 
+def test_results_stay_out_of_a_folder_of_readings(edgeshm, model_folder, bridge_csv, tmp_path):
+    shutil.copy(bridge_csv, tmp_path)
+    assert "later be read" in edgeshm("forecast", model_folder, tmp_path, "-o", tmp_path / "out.csv", expect=2).stderr
+
+
 def test_until_before_the_readings_says_when_they_begin(edgeshm, bridge_csv, tmp_path):
     refusal = edgeshm("train", bridge_csv, "-o", tmp_path / "model", "--until", "2024-04-20", expect=2).stderr
     assert "begin at 2025-04-01T00:00:00" in refusal

@@ -80,6 +80,8 @@ def test_only_fresh_weather_issued_by_the_origin_counts(hourly, tmp_path):
     settings, past = site(model="compact", weather={"driver": "temperature-1"}), hourly.rows(stop=12 * 24)
     model, now = train(past, settings, tmp_path / "model"), int(past.times[-1])
     issues = simulate_issues(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 1, 24)
+    for text in (summarise(model.manifest), (model.folder / "report.html").read_text("utf-8")):
+        assert "simulated weather" in text
 
     def median(given):
         made = forecaster(model, past, settings)

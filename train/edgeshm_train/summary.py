@@ -7,6 +7,8 @@ from tabulate import tabulate
 from edgeshm.clock import format_duration, format_time
 from edgeshm.folder import Manifest
 
+SIMULATED_WEATHER = "These figures rest on simulated weather forecasts. Real ones may be better or worse."
+
 
 def summarise(manifest: Manifest) -> str:
     scores, view = manifest.scores, manifest.forecast.view
@@ -42,4 +44,6 @@ def summarise(manifest: Manifest) -> str:
         lines.append(f'The error is {1 - scores.error:.0%} below that of "same as yesterday".')
         if behind:
             lines.append(f"It does not beat it on {', '.join(behind)}.")
+    if scores.simulated_weather:
+        lines.append(SIMULATED_WEATHER)
     return "\n".join(lines)

@@ -47,7 +47,7 @@ def train(table: Table, site: Site, folder: Path) -> Model:
     view = _view(dataset, site, names[0], first)
     # Room for a forecast from row `first` itself, since an outage may come just before it.
     second = max(second, first + 1 + view.horizon)
-    weather = training_weather(dataset, site, view)
+    weather, simulated_weather = training_weather(dataset, site, view)
     # Before the folds copy the readings, so that a large site never holds both.
     detectors = fit_detectors(dataset.gridded, dataset.grid, site)
     folds = Folds.of(dataset, view, weather)
@@ -84,7 +84,7 @@ def train(table: Table, site: Site, folder: Path) -> Model:
         detectors=detectors,
         network=choice.spec,
         forecast=calibrated(final_view, [choice.backtest, tested], choosing.days + testing.days),
-        scores=_scores(dataset, backtest, second, choice.ranking),
+        scores=_scores(dataset, backtest, second, choice.ranking, simulated_weather),
     )
     outcome = Outcome(site.name, manifest, dataset, backtest, tested_network, testing, time.perf_counter() - began)
     history = dataset.gridded.rows(start=-max(HISTORY_DAYS * dataset.grid.per_day, final_view.context))
@@ -115,7 +115,9 @@ def _steps(duration: int, step: int) -> int:
     return -(-duration // step)
 
 
-def _scores(dataset: Dataset, backtest: Backtest, start: int, ranking: tuple[spec.Candidate, ...]) -> Scores:
+def _scores(
+    dataset: Dataset, backtest: Backtest, start: int, ranking: tuple[spec.Candidate, ...], simulated_weather: bool
+) -> Scores:
     figures = np.stack([*backtest.errors(), backtest.coverages()], 1)
     targets = tuple(
         TargetScore(name=name, error=error, yesterday=yesterday, coverage=coverage)
@@ -132,4 +134,5 @@ def _scores(dataset: Dataset, backtest: Backtest, start: int, ranking: tuple[spe
         coverage=backtest.coverage,
         targets=targets,
         candidates=ranking,
+        simulated_weather=simulated_weather,
     )

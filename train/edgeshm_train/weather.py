@@ -53,9 +53,10 @@ def weather_column(dataset: Dataset, site: Site) -> int | None:
     return dataset.gridded.names.index(name)
 
 
-def training_weather(dataset: Dataset, site: Site, view: View) -> Issues | None:
+def training_weather(dataset: Dataset, site: Site, view: View) -> tuple[Issues | None, bool]:
+    """The weather forecasts to train with, and whether they are simulated."""
     if site.weather is None or view.weather_driver is None:
-        return None
+        return None, False
     settings, gridded = site.weather, dataset.gridded
     lack = "No weather archive"
     if settings.archive:
@@ -63,8 +64,9 @@ def training_weather(dataset: Dataset, site: Site, view: View) -> Issues | None:
         origins = np.linspace(gridded.times[0], gridded.times[-1], 200).astype(np.int64)
         covered = np.mean(~np.isnan(archived.outlook(origins, view.hours)[:, 0]))
         if covered >= _LEAST_COVERED:
-            return archived
+            return archived, False
         lack = f"{settings.archive} has a usable forecast for {covered:.0%} of the readings' span"
     log.warning("%s, so training and its scores use simulated weather forecasts.", lack)
     random, measured = np.random.default_rng(site.train.seed), dataset.cleaned[:, view.weather_driver]
-    return Issues(simulate_issues(random, gridded.times, measured, settings.error, view.hours), settings.stale_after)
+    simulated = simulate_issues(random, gridded.times, measured, settings.error, view.hours)
+    return Issues(simulated, settings.stale_after), True

@@ -50,6 +50,12 @@ def refuse_overwriting(paths: Sequence[Path], *outputs: Path | None) -> None:
     for source in expand(paths):
         if any(output and output.is_file() and output.samefile(source) for output in outputs):
             raise InputError(f"{source} is one of the files to read, and would be overwritten. Write somewhere else.")
+    tables = [output.resolve() for output in outputs if output and output.suffix.lower() in _SUFFIXES]
+    for folder in map(Path, paths):
+        if any(folder.resolve() in table.parents for table in tables):
+            raise InputError(
+                f"A table written inside {folder} would later be read as a logger file. Write it elsewhere."
+            )
 
 
 def _logger_files(folder: Path) -> list[Path]:

@@ -68,3 +68,4 @@ class Scores(Stored):
     coverage: Score
     targets: tuple[TargetScore, ...]
     candidates: tuple[Candidate, ...]
+    simulated_weather: bool = False

@@ -13,6 +13,7 @@ from edgeshm.pages.charts import Colour
 from edgeshm_train.outcome import Outcome
 from edgeshm_train.report.forecasts import Target
 from edgeshm_train.report.readings import ChannelRecord
+from edgeshm_train.summary import SIMULATED_WEATHER
 
 _CLEARLY_BETTER = 0.9
 _NARROW, _WIDE = 0.85, 0.95
@@ -32,6 +33,8 @@ def judge(outcome: Outcome, targets: Sequence[Target], channels: Sequence[Channe
     scores, view = outcome.manifest.scores, outcome.manifest.forecast.view
     span = scores.end - scores.start
     findings = [_accuracy(scores, f"{view.horizon * view.step / HOUR:.3g} h", span), _bands(scores)]
+    if scores.simulated_weather:
+        findings.append(SIMULATED_WEATHER)
     if behind := [target.score.name for target in targets if target.ratio >= 1]:
         findings.append(f"It does not beat “same as yesterday” on {_named(behind)}.")
     if unscored := [target.score.name for target in targets if target.score.error is None]:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from string import Template
 
 import pytest
 import typer
@@ -24,7 +25,9 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = re.findall(r"^ *(?:sudo )?(?:\.venv/bin/)?edgeshm ((?:.*\\\n)*.*)", page.read_text("utf-8"), re.M)
+    text = page.read_text("utf-8")
+    text = Template(text).safe_substitute(dict(re.findall(r'^ +(\w)="(.*)"$', text, re.M)))
+    lines = re.findall(r"^ *(?:sudo )?(?:\.venv/bin/)?edgeshm ((?:.*\\\n)*.*)", text, re.M)
     return [shlex.split(line.replace("\\\n", " "), comments=True) for line in lines if not line.endswith((".", ","))]
 
 

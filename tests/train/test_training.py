@@ -95,7 +95,14 @@ def test_only_fresh_weather_issued_by_the_origin_counts(hourly, tmp_path):
 
     plain = median([])
     np.testing.assert_array_equal(median(one for one in issues if not now - DAY < one.issued <= now), plain)
-    assert np.abs(median(one for one in issues if one.issued <= now) - plain).max() > 0
+    told = median(one for one in issues if one.issued <= now)
+    assert np.abs(told - plain).max() > 0
+
+    early = Forecaster(model, TorchRunner(load_network(model)), settings)
+    for issue in issues:
+        early.take_weather(issue)
+    early.advance(model.manifest.grid.number_at(past.times[0]), past.values)
+    np.testing.assert_array_equal(early.forecast().median, told)
 
 
 def test_no_window_crosses_a_cut(hourly):
@@ -220,7 +227,7 @@ def test_an_archive_that_misses_the_readings_gives_way_to_simulated_weather(
     (tmp_path / "archive.csv").write_text("\n".join(["issued,time,value", *lines]))
     table = hourly.rows(stop=9 * 24)
     settings = site(weather={"driver": "temperature-1", "archive": str(tmp_path / "archive.csv")})
-    weather = training_weather(prepare(table, settings, 0.8), settings, fit_channel_view(table, 24, 4))
+    weather, _ = training_weather(prepare(table, settings, 0.8), settings, fit_channel_view(table, 24, 4))
     outlook = weather.outlook(table.times[[72]], 24)
     assert not np.isnan(outlook).any()
     assert (outlook != -40.5).all() == simulated == ("simulated weather" in caplog.text)

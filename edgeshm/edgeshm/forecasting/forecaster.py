@@ -26,6 +26,7 @@ _FEEDBACK_EVERY = 9 * HOUR
 # The calibration from training counts for as much as this many of those forecasts.
 _CALIBRATION_WEIGHT = 8
 _MOST_ISSUES = 2000
+_FOREVER = 2**62
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,8 @@ class Forecaster:
         if self._stale_after is None or self._fit.view.weather_driver is None:
             return
         self._weather.add(issue)
-        oldest = issue.issued if self._last is None else self._grid.time(self._last)
-        kept = self._weather.between(oldest - FEEDBACK_DAYS * DAY, 2**62)
+        oldest = -_FOREVER if self._last is None else self._grid.time(self._last) - FEEDBACK_DAYS * DAY
+        kept = self._weather.between(oldest, _FOREVER)
         self._weather = Issues(kept[-_MOST_ISSUES:], self._stale_after)
         for remembered in (self._made, self._tallies):
             for origin in [origin for origin in remembered if self._grid.time(origin) >= issue.issued]:
@@ -116,7 +117,7 @@ class Forecaster:
             "cleaned": self._cleaned.rows.copy(),
             "raw": self._raw.rows.copy(),
             **{f"cleaner_{name}": array for name, array in self._cleaner.state().items()},
-            **to_arrays(self._weather.between(-(2**62), 2**62)),
+            **to_arrays(self._weather.between(-_FOREVER, _FOREVER)),
         }
 
     def restore(self, state: Mapping[str, NDArray[Any]]) -> None:

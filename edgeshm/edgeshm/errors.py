@@ -12,7 +12,7 @@ class ModelError(InputError):
     """A model folder is missing, damaged or not yet exported."""
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest known name, to follow an 'unknown name' message."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
+def suggest(name: str, known: Iterable[str], *, likeness: float = 0) -> str:
+    """A sentence naming the nearest known name, if one has that `likeness`, to follow an 'unknown name' message."""
+    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=likeness)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""

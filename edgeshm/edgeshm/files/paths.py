@@ -37,7 +37,7 @@ def expand(paths: Sequence[Path]) -> dict[Path, bool]:
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:
             beside = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
-            raise InputError(f"{path} does not exist.{suggest(path.name, beside)}")
+            raise InputError(f"{path} does not exist.{suggest(path.name, beside, likeness=0.6)}")
         found = [file for match in matches for file in (_logger_files(match) if match.is_dir() else [match])]
         if not found:
             raise InputError(f"{path} holds no logger files ({' '.join(sorted(_SUFFIXES))}). Name the files instead.")

@@ -5,8 +5,7 @@
 
 series.json maps a name to its `targets` and `drivers`, and NAME.csv, on a regular grid, lies in `series/` beside it.
 The first 70% of each series is for training. With weather, the first driver's coming day is given as measured plus
-1.5 °C of slowly varying error: simulated weather, the same for both models. Chronos-2 runs in bfloat16 where the
-processor has it, which is its fastest.
+1.5 °C of slowly varying error: simulated weather, the same for both models.
 """
 
 import json
@@ -31,7 +30,6 @@ from edgeshm.site import Site
 from edgeshm.table import Table
 from edgeshm_export import open_runner
 from edgeshm_export.graphs import Graphs, export_graphs
-from edgeshm_train.fitting import has_bfloat16
 from edgeshm_train.training import train
 from edgeshm_train.weather import simulate_issues
 
@@ -92,7 +90,7 @@ def chronos(case):
         if not np.isnan(outlook).any():
             ahead = np.interp(np.arange(1, case.day + 1) * case.step / HOUR, np.arange(25), outlook)
             given["future_covariates"] = {next(iter(drivers)): ahead}
-        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(torch.device("cpu"))):
+        with torch.inference_mode():
             quantiles, _ = chronos_pipeline().predict_quantiles([given], case.day, quantile_levels=LEVELS.tolist())
         return quantiles[0].float().numpy().transpose(1, 0, 2)
 
@@ -111,22 +109,28 @@ def mstl(case):
     return forecast
 
 
-def measure(case, model, count, kept, repeats):
-    """`kept` is a file for a peer's forecasts, which take minutes. Times are always measured afresh."""
+def measure(case, model, count, kept, bfloat16):
+    """`kept` is a file for a peer's forecasts, which take minutes. Times are always measured afresh, in float32."""
     origins = np.linspace(case.cut - 1, len(case.table.times) - case.day - 1, count).astype(int)
     forecast = model(case)
-    quantiles = np.load(kept) if kept and kept.exists() else np.array([forecast(origin) for origin in origins])
+    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        quantiles = np.load(kept) if kept and kept.exists() else np.array([forecast(origin) for origin in origins])
     if kept:
         np.save(kept, quantiles)
     backtest = compare_with(case.table.values, origins, quantiles, case.step)
     miss = backtest.actual[..., None] - quantiles
     pinball = backtest.mean_where_scored(np.maximum(LEVELS * miss, (LEVELS - 1) * miss).mean(3)) / backtest.errors()[1]
     seconds = []
-    for origin in origins[-1] + 1 + np.arange(repeats):
+    for origin in origins[-1] + 1 + np.arange(9 if model is edgeshm else 2):
         began = time.perf_counter()
         forecast(origin)
         seconds.append(time.perf_counter() - began)
-    return backtest.error, np.exp(np.log(pinball).mean()), backtest.coverage, 1000 * np.median(seconds)
+    return (
+        backtest.error,
+        np.exp(np.log(pinball).mean()),
+        backtest.coverage,
+        1000 * sorted(seconds)[(len(seconds) - 1) // 2],
+    )
 
 
 def main(
@@ -135,8 +139,12 @@ def main(
     keep: Path | None = None,
     models: str = "edgeshm,chronos,mstl",
     weather: bool = False,
+    bfloat16: bool = False,
 ):
-    """Errors and pinball losses are over the error of "same as yesterday", as geometric means."""
+    """Errors and pinball losses are over the error of "same as yesterday", as geometric means.
+
+    --bfloat16 scores Chronos-2 under autocast. Keep a separate --keep folder for it.
+    """
     rows = []
     for name, facts in json.loads(listing.read_text()).items():
         table = read_chosen([listing.parent / "series" / f"{name}.csv"], Site(), facts["targets"], facts["drivers"])
@@ -148,7 +156,7 @@ def main(
                 kept = (
                     keep / f"{name}-{model.__name__}-{origins}-{weather}.npy" if keep and model is not edgeshm else None
                 )
-                rows.append((name, model.__name__, *measure(case, model, origins, kept, 9 if model is edgeshm else 1)))
+                rows.append((name, model.__name__, *measure(case, model, origins, kept, bfloat16 and model is chronos)))
     for model in dict.fromkeys(row[1] for row in rows):
         rows.append(("all", model, *np.exp(np.log([row[2:] for row in rows if row[1] == model]).mean(0))))
     print(

@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from edgeshm.arrays import Floats, Ints
@@ -29,11 +30,12 @@ def write_table(table: Table, path: Path) -> None:
     """A `time` column, then one for each channel, with empty cells for gaps."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerow(["time", *map(safe_cell, table.names)])
-        row_format = ",%.12g" * len(table.channels) + "\n"
         for start in range(0, len(table.times), _ROWS_AT_ONCE):
             block = table.rows(start, start + _ROWS_AT_ONCE)
             for time, row in zip(block.times.tolist(), np.asarray(block.values).tolist(), strict=True):
-                file.write(format_time(time, table.zone) + (row_format % tuple(row)).replace("nan", ""))
+                # The JSON encoder gives each number's shortest exact digits, several times faster than Python does.
+                cells = msgspec.json.encode(row)[1:-1].replace(b"null", b"").decode()
+                file.write(f"{format_time(time, table.zone)},{cells}\n")
 
 
 def write_changes(raw: Table, cleaned: Floats, flags: Ints, path: Path) -> None:

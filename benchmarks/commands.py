@@ -3,6 +3,7 @@
     python benchmarks/commands.py [small] [medium] [large]
 
 Each runs once in a new process, so start-up counts. `demo` and `compare` run on the small site only.
+It needs Mosquitto and its clients.
 """
 
 import getpass

@@ -20,8 +20,7 @@ from edgeshm.forecasting.archive import archived_weather
 from edgeshm.forecasting.offline import COLUMNS, forecast_table
 from edgeshm.monitor import playback
 from edgeshm.roles import choose_channels
-from edgeshm.site import Site, load_site, validated
-from edgeshm.site.training import TrainSettings
+from edgeshm.site import Site, load_site, override_training
 from edgeshm.table import Table
 
 __all__ = ["Model", "load", "read", "train"]
@@ -92,9 +91,7 @@ def train(
     from edgeshm_export.graphs import Graphs, export_graphs
     from edgeshm_train.training import train as train_model
 
-    site = _site(config)
-    fields = site.train.model_dump(exclude_unset=True) | settings
-    site = site.model_copy(update={"train": validated(TrainSettings, fields, "train()")})
+    site = override_training(_site(config), settings, "train()")
     names = ([given] if isinstance(given, str) else given for given in (targets, drivers))
     model = train_model(choose_channels(_to_table(readings, site), *names), site, Path(folder))
     export_graphs(model, Graphs(model), "auto")

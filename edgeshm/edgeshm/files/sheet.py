@@ -65,10 +65,6 @@ def as_text(cell: Cell) -> str:
     return cell if isinstance(cell, str) else f"{cell:.15g}"
 
 
-def cell_at(row: Row, column: int) -> Cell:
-    return row[column] if column < len(row) else ""
-
-
 def head_length(widths: Iterable[int]) -> int:
     """How many rows of these widths to look at: enough to pass a long preamble, and few of a wide table."""
     cells = accumulate(max(width, 8) for width in islice(widths, LONGEST_HEAD))

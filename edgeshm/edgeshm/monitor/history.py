@@ -9,7 +9,7 @@ from edgeshm.alarms.hours import Cadence
 from edgeshm.alarms.offsets import apply_offsets, offset_table
 from edgeshm.arrays import Floats
 from edgeshm.clock import DAY
-from edgeshm.folder import Model
+from edgeshm.folder import HISTORY_DAYS, Model
 from edgeshm.forecasting.windows import mean
 from edgeshm.grid import Grid, to_grid
 from edgeshm.monitor.intake import Intake
@@ -17,7 +17,7 @@ from edgeshm.monitor.snapshot import Snapshot, carry
 from edgeshm.site import Site
 from edgeshm.table import Table
 
-HISTORY = 22 * DAY
+HISTORY = HISTORY_DAYS * DAY
 
 
 def with_rows(site: Site, model: Model, earlier: Table, start: int) -> Table:

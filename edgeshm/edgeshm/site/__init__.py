@@ -80,9 +80,15 @@ def validated(
 
 def with_training(site: Site, sizes: Sequence[str] | None = None, **options: object) -> Site:
     """The site with command-line options laid over its `[train]` table. `sizes` are KEY=VALUE, and None is unset."""
-    fields: dict[str, Any] = site.train.model_dump(exclude_unset=True) | {
-        key: value for key, value in options.items() if value is not None
-    }
+    given = {key: value for key, value in options.items() if value is not None}
     if sizes:
-        fields["sizes"] = fields.get("sizes", {}) | dict(size.partition("=")[::2] for size in sizes)
-    return site.model_copy(update={"train": validated(TrainSettings, fields, "On the command line")})
+        given["sizes"] = site.train.sizes.model_dump(exclude_unset=True) | dict(
+            size.partition("=")[::2] for size in sizes
+        )
+    return override_training(site, given, "On the command line")
+
+
+def override_training(site: Site, given: Mapping[str, object], source: str) -> Site:
+    """The site with these keys of its `[train]` table replaced. An error names `source`."""
+    fields = {**site.train.model_dump(exclude_unset=True), **given}
+    return site.model_copy(update={"train": validated(TrainSettings, fields, source)})

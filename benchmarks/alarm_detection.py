@@ -16,14 +16,14 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeshm.clock import DAY
 from edgeshm.files import read_chosen
-from edgeshm.grid import choose_grid, to_grid
 from edgeshm.monitor import Monitor
-from edgeshm.simulation import simulate
+from edgeshm.readings import Table
+from edgeshm.readings.grid import choose_grid, to_grid
+from edgeshm.readings.time import DAY
 from edgeshm.site import Site
-from edgeshm.table import Table
 from edgeshm_train.detectors.sensors import daily_swing
+from edgeshm_train.simulation import simulate
 from edgeshm_train.training import train
 
 # Days to reach full size, days allowed, whether every target is hit, and the sizes tried.

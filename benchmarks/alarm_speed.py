@@ -15,14 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeshm.clock import SECOND
 from edgeshm.files.writing import write_table
-from edgeshm.folder import open_model
+from edgeshm.model import open_model
 from edgeshm.monitor import Monitor
-from edgeshm.monitor.playback import replay
-from edgeshm.simulation import simulate
+from edgeshm.monitor.replay import replay
+from edgeshm.readings import Table
+from edgeshm.readings.time import SECOND
 from edgeshm.site import Site
-from edgeshm.table import Table
+from edgeshm_train.simulation import simulate
 
 TRAINED, MONTH, TARGETS = 40 * 144, 30 * 144, 96
 

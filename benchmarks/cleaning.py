@@ -13,12 +13,12 @@ import numpy as np
 from statsmodels.tsa.arima.model import ARIMA
 from vmdpy import VMD
 
-from edgeshm.cleaning import GOOD, ORDER, REPAIRED, Cleaner
-from edgeshm.grid import choose_grid
-from edgeshm.separation import thermal
-from edgeshm.simulation import simulate
+from edgeshm.forecast.cleaning import GOOD, ORDER, REPAIRED, Cleaner
+from edgeshm.forecast.separation import thermal
+from edgeshm.readings.grid import choose_grid
 from edgeshm_train.cleaning import fit_cleaning
 from edgeshm_train.separation import MODES, fit_separation
+from edgeshm_train.simulation import simulate
 
 Result = TypeVar("Result")
 
@@ -46,7 +46,9 @@ def main() -> None:
     cleaner = Cleaner(fit)
     cleaned, flags = timed("clean every row", lambda: cleaner.run(table.values))
     timed("clean one step", lambda: [cleaner.run(row[None]) for row in table.values[:1000]], 1 / 1000)
-    separation = timed("fit separation", lambda: fit_separation(replace(table, values=cleaned), grid))
+    separation = timed(
+        "fit separation", lambda: fit_separation(replace(table, values=cleaned), grid, table.columns("target"))
+    )
     timed("separate every row", lambda: thermal(separation, cleaned))
     timed("separate one step", lambda: thermal(separation, cleaned[-separation.window :]))
 

@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from edgeshm.clock import DAY
 from edgeshm.files.writing import write_table
-from edgeshm.simulation import simulate
+from edgeshm.readings.time import DAY
+from edgeshm_train.simulation import simulate
 
 NEW_DAYS = 14
 ONE_CORE = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

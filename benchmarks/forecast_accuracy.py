@@ -20,18 +20,18 @@ import torch
 import typer
 from tabulate import tabulate
 
-from edgeshm.clock import DAY, HOUR
+from edgeshm.arrays import fill
 from edgeshm.files import read_chosen
-from edgeshm.forecasting.forecaster import Forecaster
-from edgeshm.forecasting.prediction import compare_with
-from edgeshm.forecasting.weather import Issues
-from edgeshm.forecasting.windows import fill
+from edgeshm.forecast import Forecaster
+from edgeshm.forecast.scoring import compare_with
+from edgeshm.forecast.weather import WeatherForecasts
+from edgeshm.readings import Table
+from edgeshm.readings.time import DAY, HOUR
 from edgeshm.site import Site
-from edgeshm.table import Table
 from edgeshm_export import open_runner
-from edgeshm_export.graphs import Graphs, export_graphs
+from edgeshm_export.graphs import export_graphs
 from edgeshm_train.training import train
-from edgeshm_train.weather import simulate_issues
+from edgeshm_train.weather import simulate_weather_forecasts
 
 LEVELS = np.array([0.05, 0.5, 0.95])
 PEER_CONTEXT = 2048
@@ -49,7 +49,7 @@ class Case:
         self.issues = []
         if self.weather:
             measured = self.table.values[:, self.targets]
-            self.issues = simulate_issues(np.random.default_rng(1), self.table.times, measured, 1.5, 24)
+            self.issues = simulate_weather_forecasts(np.random.default_rng(1), self.table.times, measured, 1.5, 24)
 
     def context(self, origin):
         return self.table.values[max(origin + 1 - PEER_CONTEXT, 0) : origin + 1].T
@@ -60,7 +60,7 @@ def edgeshm(case):
     site = Site.model_validate({"weather": {"driver": case.table.names[case.targets]} if case.weather else None})
     with tempfile.TemporaryDirectory() as folder:
         model = train(case.table.rows(stop=case.cut), site, Path(folder) / "model")
-        model = export_graphs(model, Graphs(model), "auto")
+        model = export_graphs(model, "auto")
         forecaster = Forecaster(model, open_runner(model, print), site)
     for issue in case.issues:
         forecaster.take_weather(issue)
@@ -86,7 +86,7 @@ def chronos(case):
         context = case.context(origin)
         drivers = dict(zip(case.table.names[case.targets :], context[case.targets :], strict=True))
         given = {"target": context[: case.targets], "past_covariates": drivers}
-        outlook = Issues(case.issues, 12 * HOUR).outlook(case.table.times[[origin]], 24)[0]
+        outlook = WeatherForecasts(case.issues, 12 * HOUR).outlook(case.table.times[[origin]], 24)[0]
         if not np.isnan(outlook).any():
             ahead = np.interp(np.arange(1, case.day + 1) * case.step / HOUR, np.arange(25), outlook)
             given["future_covariates"] = {next(iter(drivers)): ahead}

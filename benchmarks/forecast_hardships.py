@@ -13,11 +13,11 @@ import numpy as np
 import typer
 from tabulate import tabulate
 
-from edgeshm.clock import parse_time
 from edgeshm.files import read_chosen
-from edgeshm.forecasting.forecaster import Forecaster
-from edgeshm.forecasting.prediction import compare_with
-from edgeshm.grid import choose_grid, to_grid
+from edgeshm.forecast import Forecaster
+from edgeshm.forecast.scoring import compare_with
+from edgeshm.readings.grid import choose_grid, to_grid
+from edgeshm.readings.stamps import parse_time
 from edgeshm.site import Site
 from edgeshm_train.fitting import TorchRunner
 from edgeshm_train.networks import load_network

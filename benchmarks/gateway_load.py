@@ -23,15 +23,15 @@ import msgspec
 import numpy as np
 import paho.mqtt.client as paho
 
-from edgeshm.clock import DAY, MINUTE, SECOND, format_time
 from edgeshm.files.writing import write_table
-from edgeshm.simulation import simulate
+from edgeshm.readings import Table
+from edgeshm.readings.time import DAY, MINUTE, SECOND, format_time
 from edgeshm.site import load_site
 from edgeshm.site.gateway import MqttSettings
-from edgeshm.table import Table
 from edgeshm_device.gateway import Gateway
 from edgeshm_device.mqtt.embedded import free_port
 from edgeshm_device.mqtt.link import Link, Message
+from edgeshm_train.simulation import simulate
 
 ROOT = "edgeshm/bench/"
 EDGESHM = [sys.executable, "-m", "edgeshm"]
@@ -253,21 +253,23 @@ def daily_bytes(bench: Bench, table: Table) -> dict[str, float]:
             bench.heard += bench.client.receive(0)
 
     def settled() -> bool:
-        origin = gateway.ledger.monitor.origin
-        return not gateway.link.in_flight and origin == (gateway.forecast and gateway.forecast.origin)
+        origin = gateway.durable.monitor.origin
+        return not gateway.link.in_flight and origin == (
+            gateway.durable.newest_forecast and gateway.durable.newest_forecast.origin
+        )
 
     run_until(lambda: gateway.link.ready)
     for number, payload in enumerate(payloads(table)):
         if number == 1:
-            kept, written, bench.heard = gateway.ledger.size, process_figure("self", "io", "write_bytes"), []
+            kept, written, bench.heard = gateway.durable.size, process_figure("self", "io", "write_bytes"), []
         bench.send([payload])
         count = (number + 1) * len(table.channels)
-        run_until(lambda count=count: gateway.ledger.arrivals.counts.readings == count and settled())
+        run_until(lambda count=count: gateway.durable.arrivals.counts.readings == count and settled())
         for _ in range(max(1, interval_s // 5)):
             now += min(5, interval_s)
             gateway.turn(0)
             bench.heard += bench.client.receive(0)
-    sizes = {"kept": gateway.ledger.size - kept, "written": process_figure("self", "io", "write_bytes") - written}
+    sizes = {"kept": gateway.durable.size - kept, "written": process_figure("self", "io", "write_bytes") - written}
     gateway.close()
     for one in bench.heard:
         # Ten bytes of MQTT framing and acknowledgement; TCP and TLS are not counted.

@@ -31,7 +31,7 @@ def import_alone(folder, name):
 
 
 attention = import_alone("train", "edgeshm_train.networks.attention")
-plans = import_alone("export", "edgeshm_export.trt.plan")
+plans = import_alone("export", "edgeshm_export.trt")
 
 
 def call(function, *arguments):
@@ -115,7 +115,7 @@ def test_plans():
     for length, head_width in sizes + [(draw.randint(2, 600), draw.randint(1, 130)) for _ in range(25)]:
         samples, selected = (draw.randint(1, min(length, plans.MAX_SPARSE)) for _ in range(2))
         heads, masked, half = draw.randint(1, 8), draw.random() < 0.5, draw.random() < 0.5
-        yield plans.Plan(length, heads, head_width, samples, selected, masked, half)
+        yield plans.KernelPlan(length, heads, head_width, samples, selected, masked, half)
 
 
 def microseconds(operator, packed, repeats=50):
@@ -158,7 +158,9 @@ def main():
     ):
         for half in (False, True):
             count = attention.sparse_count(length, factor=5)
-            kernel, layer, packed = operators(plans.Plan(length, heads, head_width, count, count, masked, half), batch)
+            kernel, layer, packed = operators(
+                plans.KernelPlan(length, heads, head_width, count, count, masked, half), batch
+            )
             theirs, ours = microseconds(layer, packed), microseconds(kernel, packed)
             ratios.append(theirs / ours)
             precision = "fp16" if half else "fp32"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from edgeshm.folder import REPORT
-from edgeshm.simulation import simulate
+from edgeshm.model import REPORT
 from edgeshm.site import Site
+from edgeshm_train.simulation import simulate
 from edgeshm_train.training import train
 
 with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:

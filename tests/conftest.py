@@ -7,9 +7,9 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-from edgeshm.clock import MINUTE
 from edgeshm.files.writing import write_table
-from edgeshm.simulation import simulate
+from edgeshm.readings.time import MINUTE
+from edgeshm_train.simulation import simulate
 
 pytest_plugins = ["brokers"]
 

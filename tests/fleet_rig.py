@@ -11,14 +11,14 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgeshm.clock import HOUR
 from edgeshm.errors import InputError
+from edgeshm.readings.time import HOUR
 
 QUICK = '[train]\nmodel = "seasonal"\n[fleet]\nprecision = "fp32"\n'
 
 
 def readings(seed=3, targets=2):
-    from edgeshm.simulation import simulate
+    from edgeshm_train.simulation import simulate
 
     return simulate(days=30, targets=targets, drivers=1, step=HOUR, seed=seed)
 

@@ -12,12 +12,14 @@ import numpy as np
 
 from brokers import MOSQUITTO
 from edgeshm.cli import app
-from edgeshm.clock import MINUTE, format_time, parse_time
+from edgeshm.readings.stamps import parse_time
+from edgeshm.readings.time import MINUTE, format_time
 from edgeshm.site import load_site
 from edgeshm_device.gateway import Gateway
 from edgeshm_device.mqtt.link import Link, Message
-from edgeshm_device.state.folder import visiting
-from edgeshm_device.state.store import FOREVER
+from edgeshm_device.storage import FOREVER
+from edgeshm_device.storage.folder import visiting
+from edgeshm_device.storage.log import Log
 
 ROOT = "edgeshm/test/"
 START = parse_time("2026-03-02T00:00", None)
@@ -76,8 +78,7 @@ class Rig(ExitStack):
         """What a kill leaves: no commit, no acknowledgement and no goodbye."""
         if self.gateway:
             self.gateway.link.close(quietly=False)
-            self.gateway.ledger.store.close()
-            self.gateway._keeper.folder.close()
+            self.gateway._recovery.close()
         else:
             self.process.kill()
             self.process.wait()
@@ -134,7 +135,7 @@ class Rig(ExitStack):
         """Hurries the commit timer along."""
         self.until(lambda: self.counts.readings >= count)
         self.skip(1)
-        assert self.gateway.ledger.stored_readings == count
+        assert self.gateway.durable.stored_readings == count
 
     def await_event(self, kind, state="raised", channel=None):
         self.until(lambda: self.events(kind, state, channel))
@@ -150,12 +151,12 @@ class Rig(ExitStack):
     def stored(self):
         """(time, channel, value) of every reading on the disk, in the order of arrival."""
         with visiting(self.state) as store:
-            names, blocks = store.channels(), list(store.readings_between(-FOREVER, FOREVER))
+            names, blocks = store.channels(), list(Log(store).readings_between(-FOREVER, FOREVER))
         return [(int(t), names[number], float(v)) for block in blocks for t, number, v in zip(*block, strict=True)]
 
     @property
     def counts(self):
-        return self.gateway.ledger.arrivals.counts
+        return self.gateway.durable.arrivals.counts
 
     @property
     def status(self):

@@ -4,8 +4,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from edgeshm.clock import format_time
-from edgeshm.files.reader import read_record
+from edgeshm.files import read_record
+from edgeshm.readings.time import format_time
 from edgeshm.site import Site
 
 START = datetime(2025, 3, 12, 22)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from edgeshm.clock import MINUTE
 from edgeshm.monitor import Monitor
-from edgeshm.simulation import START
+from edgeshm.readings.time import MINUTE
 from edgeshm.site import Site
+from edgeshm_train.simulation import START
 
 
 def site_with(channels, **alarms):

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from edgeshm.site import load_site
+from edgeshm_device.console import serving
 from edgeshm_device.gateway import Gateway
-from edgeshm_device.pages.server import serving
+from edgeshm_device.storage.durable import SystemFault
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,8 @@ def run(config: Path | None, model: Path | None, state: Path) -> None:
             signal.signal(getattr(signal, name), lambda number, _: caught.add(signal.Signals(number).name))
     site = load_site(config)
     gateway = Gateway(site, model, state)
-    with serving(gateway, site.status_page):
+    with serving(gateway.view, site.status_page) as fault:
+        gateway.report(SystemFault("status page", fault, 1))
         # Ready without the broker, which may well start later.
         notify("READY=1")
         fed_at = -float("inf")
@@ -44,7 +46,7 @@ def run(config: Path | None, model: Path | None, state: Path) -> None:
                 gateway.reload(config)
             if time.monotonic() - fed_at >= _WATCHDOG_S:
                 fed_at = time.monotonic()
-                notify(f"WATCHDOG=1\nSTATUS={gateway.link.fault or f'{gateway.ledger.stored_readings} readings'}")
+                notify(f"WATCHDOG=1\nSTATUS={gateway.link.fault or f'{gateway.durable.stored_readings} readings'}")
         notify("STOPPING=1")
     gateway.close()
-    log.info("Stopped with %d readings stored.", gateway.ledger.stored_readings)
+    log.info("Stopped with %d readings stored.", gateway.durable.stored_readings)

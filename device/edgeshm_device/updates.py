@@ -1,76 +1,74 @@
-"""Taking up new limits and new models while running. Whatever fails leaves the old one in place."""
+"""Loading new settings and new models while running. Whatever fails leaves the old one in place."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 from edgeshm.errors import InputError
-from edgeshm.site import Site, load_site
-from edgeshm.site.gateway import GatewaySections
-from edgeshm_device.state.keeper import Keeper
-from edgeshm_device.state.models import Choice, Loaded, ModelShelf
+from edgeshm.site import GATEWAY_TABLES, load_site
+from edgeshm_device.storage.durable import DurableMonitor, SystemFault
+from edgeshm_device.storage.models import Editions, InstalledModels, LoadedModel
 
 log = logging.getLogger(__name__)
 
-_NEED_A_RESTART = ("name", "timezone", "weather", *GatewaySections.model_fields)
+_NEED_A_RESTART = ("name", "timezone", "weather", *GATEWAY_TABLES)
 
 
 class Updates:
-    def __init__(self, keeper: Keeper, offer: Path | None) -> None:
-        self._keeper, self._offer = keeper, offer
-        self._shelf = ModelShelf(keeper.folder.path)
-        self._choice = Choice()
+    """`offer` is the MODEL argument of `edgeshm run`."""
+
+    def __init__(self, state: Path, offer: Path | None) -> None:
+        self._installed, self._offer, self._choice = InstalledModels(state), offer, Editions()
+        self._model_fault: str | None = None
         self._gpu_fault: str | None = None
 
-    def start(self, site: Site) -> None:
-        # The lock comes first, so that a second gateway cannot change the first one's model.
-        with suppress(OSError):
-            self._keeper.folder.claim()
-        self._keeper.open(site, self._select(self._offer, None))
-        self._keeper.ledger.system("settings", None)
+    def first_model(self) -> LoadedModel | None:
+        return self._select(self._offer, None)
 
-    def reload(self, config: Path | None) -> None:
+    def reload(self, durable: DurableMonitor, config: Path | None) -> None:
         """Read site.toml and the MODEL folder again."""
-        ledger = self._keeper.ledger
         try:
-            given = load_site(config)
-            if waiting := [key for key in _NEED_A_RESTART if getattr(given, key) != getattr(ledger.site, key)]:
+            given, site = load_site(config), durable.site
+            if waiting := [key for key in _NEED_A_RESTART if getattr(given, key) != getattr(site, key)]:
                 log.warning("The change to `%s` takes effect at the next restart.", "`, `".join(waiting))
-            ledger.change(given.model_copy(update={key: getattr(ledger.site, key) for key in waiting}), ledger.loaded)
-            ledger.system("settings", None)
+            durable.change(given.model_copy(update={key: getattr(site, key) for key in waiting}), durable.loaded)
+            durable.system("settings", None)
             log.info("Reloaded the settings.")
         except InputError as error:
-            ledger.system("settings", f"The settings were not reloaded, so the old limits still apply. {error}")
-        self._swap(self._offer)
+            durable.system("settings", f"The settings were not reloaded, so the old limits still apply. {error}")
+        self._swap(durable, self._offer)
 
-    def check(self) -> None:
-        """Follow `edgeshm deploy` and `edgeshm rollback`, and keep the model's alarms up to date."""
-        if self._shelf.choice() != self._choice:
-            self._swap(None)
-        ledger, fault = self._keeper.ledger, self._keeper.model_fault
-        running = f"Model {ledger.loaded.model.id} is running." if ledger.loaded else "Only limits are checked."
-        if fault:
-            ledger.system("model", f"{fault} {running}")
+    def follow_deployments(self, durable: DurableMonitor) -> None:
+        """After `edgeshm deploy` or `edgeshm rollback`."""
+        if self._installed.choice() != self._choice:
+            self._swap(durable, None)
+
+    def faults(self, loaded: LoadedModel | None) -> Iterator[SystemFault]:
+        running = f"Model {loaded.model.id} is running." if loaded else "Only limits are checked."
+        if self._model_fault:
+            yield SystemFault("model", f"{self._model_fault} {running}")
         else:
-            ledger.system("model", None if ledger.loaded else f"There is no model. {running}", 1)
-        ledger.system("gpu", self._gpu_fault)
+            yield SystemFault("model", None if loaded else f"There is no model. {running}", 1)
+        yield SystemFault("gpu", self._gpu_fault)
 
-    def _swap(self, offer: Path | None) -> None:
-        ledger, gpu_fault = self._keeper.ledger, self._gpu_fault
-        loaded = self._select(offer, ledger.loaded)
-        if loaded and loaded is not ledger.loaded:
+    def note_model_fault(self, message: str) -> None:
+        self._model_fault = message
+
+    def _swap(self, durable: DurableMonitor, offer: Path | None) -> None:
+        gpu_fault, loaded = self._gpu_fault, self._select(offer, durable.loaded)
+        if loaded and loaded is not durable.loaded:
             try:
-                ledger.change(ledger.site, loaded)
+                durable.change(durable.site, loaded)
                 log.info("Now running model %s.", loaded.model.id)
                 return
             except InputError as error:
-                self._keeper.model_fault = f"Model {loaded.model.id} does not suit this site. {error}"
+                self._model_fault = f"Model {loaded.model.id} does not suit this site. {error}"
         self._gpu_fault = gpu_fault
 
-    def _select(self, offer: Path | None, running: Loaded | None) -> Loaded | None:
+    def _select(self, offer: Path | None, running: LoadedModel | None) -> LoadedModel | None:
         self._gpu_fault = None
-        loaded, self._keeper.model_fault = self._shelf.select(offer, running, self._note_gpu_fault)
-        self._choice = self._shelf.choice()
+        loaded, self._model_fault = self._installed.select(offer, running, self._note_gpu_fault)
+        self._choice = self._installed.choice()
         return loaded
 
     def _note_gpu_fault(self, message: str) -> None:

@@ -1,10 +1,9 @@
-"""edgeshm for notebooks and scripts, with pandas frames in and out. Faults raise `edgeshm.errors.InputError`."""
+"""edgeshm for notebooks and scripts, with pandas frames in and out. Bad input raises `edgeshm.errors.InputError`."""
 
 import json
 import logging
-import tempfile
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
 
@@ -12,16 +11,23 @@ import numpy as np
 import pandas as pd
 
 from edgeshm.arrays import Ints
-from edgeshm.clock import parse_time, zone_info
 from edgeshm.errors import InputError
-from edgeshm.files import read_files
-from edgeshm.folder import open_model
-from edgeshm.forecasting.archive import archived_weather
-from edgeshm.forecasting.offline import COLUMNS, forecast_table
-from edgeshm.monitor import playback
-from edgeshm.roles import choose_channels
+from edgeshm.files import assemble, read_files
+from edgeshm.files.extract import Extract
+from edgeshm.files.layout import CellKind, Column
+from edgeshm.files.notes import Notes
+from edgeshm.files.numerals import find_notation
+from edgeshm.files.series import Labels, is_label_name
+from edgeshm.files.timestamps import Stamps
+from edgeshm.forecast.output import COLUMNS
+from edgeshm.model import open_model
+from edgeshm.monitor.replay import forecast_table, replay
+from edgeshm.readings import Table
+from edgeshm.readings.quantities import unit_in
+from edgeshm.readings.roles import choose_channels
+from edgeshm.readings.stamps import parse_time, zone_name
+from edgeshm.readings.time import zone_info
 from edgeshm.site import Site, load_site, override_training
-from edgeshm.table import Table
 
 __all__ = ["Model", "load", "read", "train"]
 
@@ -50,7 +56,9 @@ class Model:
     ) -> pd.DataFrame:
         """As `edgeshm forecast`: a row for each origin, time and channel."""
         table = _to_table(readings, self._site)
-        made = list(forecast_table(self._site, self._model, self._runner, table, _text(start), every))
+        made = list(
+            forecast_table(self._site, self._model, self._runner, table, None if start is None else str(start), every)
+        )
         names, leads = [channel.name for channel in made[0].channels], len(made[0].median)
         origins = np.repeat([one.origin for one in made], len(names) * leads)
         times = origins + made[0].step * np.tile(np.arange(1, leads + 1), len(made) * len(names))
@@ -61,10 +69,9 @@ class Model:
 
     def replay(self, readings: pd.DataFrame, *, start: str | datetime | None = None) -> pd.DataFrame:
         """As `edgeshm replay`: a row for each event that a gateway would publish from `start` on."""
-        table = _to_table(readings, self._site, keep_strays=True)
-        first = None if start is None else parse_time(_text(start) or "", table.zone)
-        weather = archived_weather(self._site, table.zone)
-        events = list(playback.replay(self._site, self._model, self._runner, table, first, weather))
+        table = _to_table(readings, self._site, raw=True)
+        first = None if start is None else parse_time(str(start), table.zone)
+        events = list(replay(self._site, self._model, self._runner, table, first))
         frame = pd.DataFrame([json.loads(event.to_json(table.zone)) for event in events] or None)
         frame = frame.reindex(columns=[*_EVENT_COLUMNS, *frame.columns.difference(_EVENT_COLUMNS)])
         return frame.assign(time=_index(np.array([event.time for event in events], np.int64), table.zone))
@@ -88,13 +95,13 @@ def train(
     **settings: object,
 ) -> Model:
     """As `edgeshm train` and then `edgeshm export`. `settings` are keys of site.toml's `[train]` table."""
-    from edgeshm_export.graphs import Graphs, export_graphs
+    from edgeshm_export.graphs import export_graphs
     from edgeshm_train.training import train as train_model
 
     site = override_training(_site(config), settings, "train()")
     names = ([given] if isinstance(given, str) else given for given in (targets, drivers))
     model = train_model(choose_channels(_to_table(readings, site), *names), site, Path(folder))
-    export_graphs(model, Graphs(model), "auto")
+    export_graphs(model, "auto")
     return Model(Path(folder), site)
 
 
@@ -107,34 +114,49 @@ def _site(config: AnyPath | None) -> Site:
     return load_site(None if config is None else Path(config))
 
 
-def _text(time: str | datetime | None) -> str | None:
-    return time.isoformat() if isinstance(time, datetime) else time
-
-
 def _index(times: Ints, zone: str | None) -> pd.DatetimeIndex:
     index = pd.DatetimeIndex(times.astype("datetime64[us]"), name="time")
     return index if zone is None else index.tz_localize("UTC").tz_convert(zone_info(zone))
 
 
-def _zone_name(index: pd.Index) -> str | None:
-    """zoneinfo's or pytz's name. The stamps alone give one offset, which is an hour out for half the year."""
-    zone = getattr(index, "tz", None)
-    return getattr(zone, "key", None) or getattr(zone, "zone", None)
+def _zone_name(index: pd.DatetimeIndex) -> str | None:
+    """zoneinfo's or pytz's name where there is one, because a fixed offset is an hour wrong for half the year."""
+    if index.tz is None:
+        return None
+    name = getattr(index.tz, "key", None) or getattr(index.tz, "zone", None)
+    return name or zone_name(index.dropna()[0].utcoffset() // timedelta(microseconds=1))
 
 
-def _to_table(readings: pd.DataFrame, site: Site, *, keep_strays: bool = False) -> Table:
-    """A frame goes through the file reader, so that order, duplicates, zones and sentinels get the same care."""
-    if not isinstance(readings.index, pd.DatetimeIndex):
+def _to_table(frame: pd.DataFrame, site: Site, *, raw: bool = False) -> Table:
+    """The frame's own times and names are taken as they are. Order, duplicates and error codes are as in files."""
+    index, frame = frame.index, frame.rename(columns=str)
+    if not isinstance(index, pd.DatetimeIndex):
         raise InputError("The frame's index must be its times. Call `set_index` with a column of datetimes.")
-    readings = readings.rename(columns=str)
-    if not readings.columns.is_unique:
-        raise InputError("The frame has two columns of one name. Rename one.")
-    described = {name: own for name, own in readings.attrs.get("channels", {}).items() if name in readings}
+    if not frame.columns.is_unique:
+        raise InputError("The frame has two columns with the same name. Rename one.")
+    if frame.empty:
+        raise InputError("The frame has no readings.")
+    described = {name: own for name, own in frame.attrs.get("channels", {}).items() if name in frame}
     for name, own in site.channels.items():
         described[name] = described.get(name, {}) | own.model_dump(include={"role", "unit"}, exclude_none=True)
-    # The site's [files] keys describe its logger files, and would misread a frame.
-    plain = Site.model_validate({"timezone": site.timezone or _zone_name(readings.index), "channels": described})
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch) / "frame.parquet"
-        readings.rename_axis("frame time").to_parquet(path, compression=None, use_dictionary=False)
-        return read_files([path], plain, keep_strays=keep_strays)
+    stamps = Stamps.known(index.as_unit("us").asi8, _zone_name(index))
+    extract = Extract(Path(), "", "the frame", None, stamps, np.arange(len(frame)), [], [], [])
+    for at, (name, cells) in enumerate(frame.items()):
+        _add_column(extract, Column(at, name, unit_in(name), "", CellKind.NUMBER, [], []), cells)
+    # The other [files] keys describe logger files. Only a frame with labels or repeated times can be a long layout.
+    files = {"missing": site.files.missing, "series": None if extract.labels or not index.is_unique else ()}
+    plain = Site.model_validate({"timezone": site.timezone, "channels": described, "files": files})
+    return assemble([extract], plain, Notes(), raw=raw).table
+
+
+def _add_column(extract: Extract, column: Column, cells: pd.Series) -> None:
+    if pd.api.types.is_any_real_numeric_dtype(cells):
+        extract.numbers.append((column, cells.to_numpy(float, copy=True, na_value=np.nan)))
+        return
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    texts = ["" if pd.isna(cell) else str(cell).strip() for cell in distinct]
+    values, not_numbers = find_notation([texts[:1000]], "", "The frame").read_column(texts, column.unit)
+    if not_numbers and (is_label_name(column.name) or np.isin(codes, not_numbers).mean() > 0.98):
+        extract.labels.append(Labels(column, codes, texts))
+    else:
+        extract.numbers.append((column, values[codes]))

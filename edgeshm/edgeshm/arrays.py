@@ -1,5 +1,6 @@
-"""Array types, and how fitted arrays are kept in JSON."""
+"""Arrays in which NaN is a gap: their types, their statistics, and how they are stored in JSON."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,6 +10,31 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+
+
+def mean(values: Floats, axis: int = -1) -> Floats:
+    """The mean without the gaps. It is NaN, with no warning, where there are only gaps."""
+    seen = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return np.where(seen, values, 0).sum(axis) / seen.sum(axis, dtype=values.dtype)
+
+
+def median(values: Floats, axis: int = -1) -> Floats:
+    """As `mean`. Many times faster than numpy's nanmedian on short axes."""
+    ordered = np.sort(values, axis)
+    count = (~np.isnan(values)).sum(axis, keepdims=True)
+    low, high = (np.take_along_axis(ordered, middle, axis) for middle in ((count - 1) // 2, count // 2))
+    return ((low + high) / 2).squeeze(axis)
+
+
+def fill(values: Floats) -> Floats:
+    """Along the last axis, a gap takes the value before it, or at the start the one after it."""
+    seen = ~np.isnan(values)
+    if seen.all():
+        return values
+    source = np.maximum.accumulate(np.where(seen, np.arange(values.shape[-1]), 0), -1)
+    return np.take_along_axis(values, np.maximum(source, seen.argmax(-1)[..., None]), -1)
+
 
 # JSON has no NaN: pydantic writes null, which numpy reads back as NaN.
 StoredFloats = Annotated[
@@ -22,3 +48,17 @@ class Stored(BaseModel):
     """A record in a model folder's manifest."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ChannelMap:
+    """From the channels of a saved state to the present ones, by name."""
+
+    def __init__(self, saved_names: Sequence[str], names: Sequence[str]) -> None:
+        saved = {name: column for column, name in enumerate(saved_names)}
+        pairs = [(saved[name], column) for column, name in enumerate(names) if name in saved]
+        self._old, self._new = np.array(pairs, int).reshape(-1, 2).T
+
+    def copy(self, old: NDArray[Any], new: NDArray[Any]) -> None:
+        """Fill `new` for the channels that both have. Channels are the last axis, which may hold only the first."""
+        both = (self._old < old.shape[-1]) & (self._new < new.shape[-1])
+        new[..., self._new[both]] = old[..., self._old[both]]

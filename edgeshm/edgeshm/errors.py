@@ -1,4 +1,4 @@
-"""Errors that a user can mend. Each message gives the problem and the fix."""
+"""Errors that a user can fix. Each message gives the problem and the fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class InputError(Exception):
 
 class ModelError(InputError):
     """A model folder is missing, damaged or not yet exported."""
+
+    def __init__(self, problem: str, fix: str = "") -> None:
+        super().__init__(f"{problem} {fix}".rstrip())
+        self.problem = problem
 
 
 def suggest(name: str, known: Iterable[str], *, likeness: float = 0) -> str:

@@ -6,9 +6,10 @@ from typing import get_args
 
 import numpy as np
 
-from edgeshm.folder import Model
-from edgeshm.forecasting.scoring import score
-from edgeshm.runner import Runner
+from edgeshm.forecast.scoring import score
+from edgeshm.model import TrainedModel
+from edgeshm.model.runner import Runner
+from edgeshm.text import terminal_table
 from edgeshm_export.engines import Engines, missing_for_tensorrt
 from edgeshm_export.graphs import Graphs
 from edgeshm_export.measuring import differences, timings
@@ -17,22 +18,21 @@ from edgeshm_export.record import EngineError, Precision
 
 log = logging.getLogger(__name__)
 
-_ROW = "{:<20}{:<11}{:>10}{:>10}{:>11}{:>10}{:>10}"
+_COLUMNS = {"back end": "", "precision": "", "median ms": ".2f", "p95 ms": ".2f"}
+_COLUMNS |= {"from fp32": ".2%", "error": ".4f", "coverage": ".1%"}
 
 
-def bench(model: Model, *, seconds: float) -> Iterator[str]:
-    """The lines of a table. Latency is one forecast of the whole site, from arrays in to arrays out."""
-    graphs = Graphs(model)
-    yield _ROW.format("back end", "precision", "median ms", "p95 ms", "from fp32", "error", "coverage")
+def bench(model: TrainedModel, *, seconds: float) -> str:
+    """A table. Latency is one forecast of the whole site, from arrays in to arrays out."""
+    graphs, rows = Graphs(model), []
     for back_end, precision, runner in _runners(model, graphs):
         median, slow = 1000 * np.quantile(timings(runner, graphs.windows[-1], seconds=seconds), [0.5, 0.95])
-        apart = differences(runner, graphs.runner("fp32"), graphs.windows).mean()
-        skill = score(model, runner)
-        figures = (f"{median:.2f}", f"{slow:.2f}", f"{apart:.2%}", f"{skill.error:.4f}", f"{skill.coverage:.1%}")
-        yield _ROW.format(back_end, precision, *figures)
+        apart, skill = differences(runner, graphs.runner("fp32"), graphs.windows).mean(), score(model, runner)
+        rows.append((back_end, precision, median, slow, apart, skill.error, skill.coverage))
+    return terminal_table(_COLUMNS, rows)
 
 
-def _runners(model: Model, graphs: Graphs) -> Iterator[tuple[str, Precision, Runner]]:
+def _runners(model: TrainedModel, graphs: Graphs) -> Iterator[tuple[str, Precision, Runner]]:
     for precision in get_args(Precision):
         yield "ONNX Runtime", precision, graphs.runner(precision)
     if missing := missing_for_tensorrt():

@@ -11,14 +11,13 @@ from typing import Literal
 import numpy as np
 
 from edgeshm.errors import InputError, ModelError
-from edgeshm.folder import Model, save_export
-from edgeshm.runner import Runner
-from edgeshm_export.choosing import choose_precision
+from edgeshm.model import TrainedModel
+from edgeshm.model.runner import Runner
+from edgeshm.model.saving import save_export
 from edgeshm_export.graphs import Graphs, report_error
-from edgeshm_export.known_answer import TOLERANCE
-from edgeshm_export.measuring import differences
+from edgeshm_export.measuring import choose_precision, differences
 from edgeshm_export.probsparse import has_nodes
-from edgeshm_export.record import ENGINE, TIMING_CACHE, EngineError, EngineRecord, Precision, export_record
+from edgeshm_export.record import ENGINE, TIMING_CACHE, TOLERANCE, EngineError, EngineRecord, Precision, export_record
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ class Engine:
 class Engines:
     """Builds engines for one model, sharing a timing cache, and tests each against ONNX Runtime."""
 
-    def __init__(self, model: Model, graphs: Graphs) -> None:
+    def __init__(self, model: TrainedModel, graphs: Graphs) -> None:
         self._graphs = graphs
         self.timing_cache = b""
         with suppress(ModelError):
@@ -79,7 +78,9 @@ class Engines:
         return self.build(precision, plugin=False)
 
 
-def export_engine(model: Model, graphs: Graphs, precision: Precision | Literal["auto"], *, plugin: bool) -> Model:
+def export_engine(
+    model: TrainedModel, graphs: Graphs, precision: Precision | Literal["auto"], *, plugin: bool
+) -> TrainedModel:
     if missing := missing_for_tensorrt():
         options = ("" if precision == "auto" else f" --precision {precision}") + ("" if plugin else " --no-plugin")
         raise InputError(

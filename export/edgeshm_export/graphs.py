@@ -10,14 +10,13 @@ import numpy as np
 import onnx
 
 from edgeshm.errors import ModelError
-from edgeshm.folder import GRAPH, Model, checksum, save_export
-from edgeshm.forecasting.scoring import sample_inputs, score
-from edgeshm.runner import OnnxRunner, Runner
-from edgeshm_export.choosing import choose_precision, keeps_skill
-from edgeshm_export.known_answer import KnownAnswer
-from edgeshm_export.measuring import Window, differences
+from edgeshm.forecast.scoring import sample_inputs, score
+from edgeshm.model import GRAPH, TrainedModel, checksum
+from edgeshm.model.runner import OnnxRunner, Runner
+from edgeshm.model.saving import save_export
+from edgeshm_export.measuring import Window, choose_precision, differences, keeps_skill
 from edgeshm_export.precision import plain_graph
-from edgeshm_export.record import KNOWN_ANSWER, PLUGIN_GRAPH, ExportRecord, Precision, export_record
+from edgeshm_export.record import KNOWN_ANSWER, PLUGIN_GRAPH, ExportRecord, KnownAnswer, Precision, export_record
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ TORCH_TOLERANCE = 1e-3
 class Graphs:
     """A model's float32 plugin graph, and the graphs and runners that follow from it without torch."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: TrainedModel) -> None:
         self.windows: Sequence[Window] = sample_inputs(model)
         self.plain = cache(lambda precision: plain_graph(self.plugin_graph, precision))
         self.runner = cache(lambda precision: OnnxRunner(self.plain(precision)))
@@ -39,7 +38,7 @@ class Graphs:
                 return
         self._trace(model)
 
-    def _trace(self, model: Model) -> None:
+    def _trace(self, model: TrainedModel) -> None:
         from edgeshm_export.tracing import torch_runner, trace
         from edgeshm_train.networks import load_network
 
@@ -55,7 +54,10 @@ class Graphs:
             )
 
 
-def export_graphs(model: Model, graphs: Graphs, precision: Precision | Literal["auto"]) -> Model:
+def export_graphs(
+    model: TrainedModel, precision: Precision | Literal["auto"], graphs: Graphs | None = None
+) -> TrainedModel:
+    graphs = graphs or Graphs(model)
     fp32, window = graphs.runner("fp32"), graphs.windows[-1]
     if precision == "auto":
         lower: tuple[Precision, ...] = ("int8", "fp16")
@@ -84,7 +86,7 @@ def export_graphs(model: Model, graphs: Graphs, precision: Precision | Literal["
     return save_export(model, files, record.model_dump())
 
 
-def report_error(model: Model, what: str, runner: Runner, fp32: Runner, apart: float) -> None:
+def report_error(model: TrainedModel, what: str, runner: Runner, fp32: Runner, apart: float) -> None:
     skill, best = score(model, runner), score(model, fp32)
     log.info(
         f"{what} is {apart:.2%} from fp32. On the folder's history its error is {skill.error:.4g} against "

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from edgeshm_export.trt.plan import OPERATOR
+from edgeshm_export.trt import OPERATOR
 
 DOMAIN = "edgeshm"
 OPSET = 17

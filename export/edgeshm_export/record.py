@@ -1,12 +1,14 @@
-"""What export adds to a model folder, and its record of that in the manifest."""
+"""What export adds to a model folder: its files, its record in the manifest, and the known answer."""
 
+from dataclasses import dataclass
 from typing import Literal
 
+import safetensors.numpy
 from pydantic import ValidationError
 
-from edgeshm.arrays import Stored
+from edgeshm.arrays import Floats, Stored
 from edgeshm.errors import ModelError
-from edgeshm.folder import Model
+from edgeshm.model import TrainedModel
 
 PLUGIN_GRAPH = "model.plugin.onnx"
 ENGINE = "model.engine"
@@ -43,8 +45,29 @@ class ExportRecord(Stored):
     engine: EngineRecord | None = None
 
 
-def export_record(model: Model) -> ExportRecord | None:
+def export_record(model: TrainedModel) -> ExportRecord | None:
     try:
         return ExportRecord.model_validate(model.manifest.export) if model.manifest.export else None
     except ValidationError:
         raise ModelError(f"{model.folder} was exported by a newer edgeshm. Upgrade edgeshm.") from None
+
+
+# Wider than rounding alone: where two queries nearly tie, another processor may select the other one.
+TOLERANCE: dict[Precision, float] = {"fp32": 0.01, "fp16": 0.03, "int8": 0.1}
+
+
+@dataclass(frozen=True)
+class KnownAnswer:
+    """`exported` is the answer of model.onnx, at whichever precision it has."""
+
+    past: Floats
+    future: Floats
+    fp32: Floats
+    exported: Floats
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save({name: array.copy() for name, array in vars(self).items()})
+
+    @classmethod
+    def of(cls, model: TrainedModel) -> "KnownAnswer":
+        return cls(**safetensors.numpy.load(model.read(KNOWN_ANSWER)))

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from edgeshm.arrays import Floats
-from edgeshm.forecasting.spec import Shape
-from edgeshm.runner import Runner
+from edgeshm.model.manifest import Shape
+from edgeshm.model.runner import Runner
 from edgeshm_export.probsparse import DOMAIN, OPSET
-from edgeshm_export.trt.plan import OPERATOR
+from edgeshm_export.trt import OPERATOR
 from edgeshm_train.networks.attention import ProbSparse
 
 

@@ -2,17 +2,16 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from edgeshm_export import open_runner
+from edgeshm_export import FallingBack, open_runner
 from edgeshm_export.engines import export_engine
 from edgeshm_export.graphs import Graphs, export_graphs
 from edgeshm_export.measuring import difference, is_deterministic
 from edgeshm_export.record import export_record
-from edgeshm_export.serving import FallingBack
 
 
 def build_load_and_forecast(model, precision, plugin):
     graphs = Graphs(model)
-    model = export_engine(export_graphs(model, graphs, "fp32"), graphs, precision, plugin=plugin)
+    model = export_engine(export_graphs(model, "fp32", graphs), graphs, precision, plugin=plugin)
     engine, faults = export_record(model).engine, []
     assert (engine.precision, engine.plugin) == (precision, plugin)
 

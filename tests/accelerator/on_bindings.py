@@ -22,12 +22,13 @@ from accelerator import shim
 from accelerator import tensorrt_stand_in as stand_in
 from accelerator.engine_checks import build_load_and_forecast
 from edgeshm.errors import InputError
-from edgeshm.folder import open_model, save_export
-from edgeshm.forecasting.scoring import sample_inputs
-from edgeshm_export import bench, choosing, engines, graphs, open_runner
-from edgeshm_export.known_answer import KnownAnswer
-from edgeshm_export.record import KNOWN_ANSWER, TIMING_CACHE, export_record
-from edgeshm_export.trt import kernel, plan
+from edgeshm.forecast.scoring import sample_inputs
+from edgeshm.model import open_model
+from edgeshm.model.saving import save_export
+from edgeshm_export import bench, engines, graphs, measuring, open_runner
+from edgeshm_export import trt as plan
+from edgeshm_export.record import KNOWN_ANSWER, TIMING_CACHE, KnownAnswer, export_record
+from edgeshm_export.trt import kernel
 
 pycuda = ModuleType("pycuda")
 pycuda.driver = cuda
@@ -56,7 +57,7 @@ def model(tmp_path, monkeypatch):
     monkeypatch.setattr(kernel, "compile_kernel", lambda plan, architecture: bytes(shim.library(plan)))
     # The reference evaluator is too slow for a backtest, which the tests of the graphs cover.
     monkeypatch.setattr(graphs, "sample_inputs", partial(sample_inputs, count=2))
-    for module in (graphs, choosing, bench):
+    for module in (graphs, measuring, bench):
         monkeypatch.setattr(module, "score", lambda *_: SimpleNamespace(error=0.7, coverage=0.9))
     monkeypatch.setattr(cuda, "board", SimpleNamespace(processors=8, broken=False, allocations=0))
     stand_in.builds.clear()

@@ -13,7 +13,7 @@ import pytest
 from onnx.reference.op_run import OpRun
 
 from edgeshm_export.probsparse import DOMAIN
-from edgeshm_export.trt.plan import OPERATOR, SOURCE, Plan
+from edgeshm_export.trt import OPERATOR, SOURCE, KernelPlan
 
 needs_gxx = pytest.mark.skipif(not shutil.which("g++"), reason="g++ is not installed")
 BUILDS = tempfile.TemporaryDirectory()
@@ -35,7 +35,7 @@ def library(plan):
 def run_kernel(packed, sample, *, heads, selected, masked):
     batch, length, features = packed.shape
     head_width = features // 3 // heads
-    plan = Plan(length, heads, head_width, len(sample), selected, bool(masked), packed.dtype == np.float16)
+    plan = KernelPlan(length, heads, head_width, len(sample), selected, bool(masked), packed.dtype == np.float16)
     arrays = np.ascontiguousarray(packed), np.array(sample, np.int32), np.full_like(packed[..., ::3], np.nan)
     addresses = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
     assert ctypes.CDLL(library(plan)).launch(batch * heads, plan.threads, *addresses) == 0

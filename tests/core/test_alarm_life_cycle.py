@@ -4,13 +4,14 @@ import msgspec
 import numpy as np
 import pytest
 
-from edgeshm.alarms.events import ALL_CHANNELS, Command
-from edgeshm.clock import DAY, HOUR, MINUTE
+from edgeshm.alarms import Command
+from edgeshm.detect import ALL_CHANNELS
 from edgeshm.errors import InputError
 from edgeshm.monitor import Monitor
-from edgeshm.monitor.playback import replay
-from edgeshm.simulation import START
-from edgeshm.table import Channel, Table
+from edgeshm.monitor.replay import replay
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.time import DAY, HOUR, MINUTE
+from edgeshm_train.simulation import START
 from monitor_rig import feed, limited, long_form, raised, site_with, states
 
 ACKNOWLEDGE = Command("acknowledge", "S1", who="night shift")

@@ -8,7 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from edgeshm.errors import InputError
-from edgeshm.files import delimited, limits
+from edgeshm.files import limits
+from edgeshm.files.formats import delimited
 from logger_files import moments, noted_lines, read, readings, save, stamps
 
 TIMES, VALUES = moments(), readings()
@@ -129,7 +130,7 @@ def test_a_file_read_in_many_stretches_keeps_its_line_numbers(tmp_path, monkeypa
     lines = ["time,S1", *(f'"{time}",{index}.5' for index, time in enumerate(moments(6000)))]
     lines[2500], lines[4000], lines[5000] = lines[2500][:9], lines[4000] + "x", lines[5000] + ",7"
     record = read(save(tmp_path, ending.join(lines)))
-    assert noted_lines(record, "no number") == [(4001, 4001)]
+    assert noted_lines(record, "not numbers") == [(4001, 4001)]
     assert noted_lines(record, "more cells") == [(5001, 5001)]
     assert noted_lines(record, "no readable time") == [(2501, 2501)]
     assert np.nansum(record.table.values) == sum(n + 0.5 for n in range(6000) if n not in (2499, 3999, 4999))

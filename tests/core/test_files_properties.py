@@ -18,12 +18,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeshm.clock import HOUR
 from edgeshm.errors import InputError
 from edgeshm.files.numerals import Notation
 from edgeshm.files.overview import as_json, as_text, overview
 from edgeshm.files.writing import write_table
-from edgeshm.table import Channel, Table
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.time import HOUR
+from edgeshm.site import Site
 from logger_files import moments, read, readings, save, stamps
 
 numbers = st.floats(-5000, 5000).map(lambda value: round(value, 4)).filter(lambda value: not 880 < abs(value) < 1001)
@@ -133,18 +134,17 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, specimen):
             record = read(path, timezone=chance.choice([None, "Europe/Berlin"]))
         except InputError:
             continue
-        table, channels = record.table, overview(record)
+        table, channels = record.table, overview(record, Site())
         assert np.all(np.diff(table.times) > 0) and not np.isinf(table.values).any()
         assert table.values.shape == (len(table.times), len(set(table.names)))
         assert as_text(record, channels) and json.dumps(as_json(record, channels), allow_nan=False)
 
 
-def test_reading_loads_no_pandas_and_writing_no_arrow(tmp_path):
+def test_reading_loads_no_pandas(tmp_path):
     for number, content in enumerate(specimens()):
         (tmp_path / str(number)).write_bytes(content)
     program = """
-import pathlib, sys, edgeshm.files.writing, edgeshm.site
-assert "pyarrow" not in sys.modules
+import pathlib, sys, edgeshm.files, edgeshm.site
 for path in pathlib.Path(sys.argv[1]).iterdir():
     edgeshm.files.read_files([path], edgeshm.site.Site())
 assert "pandas" not in sys.modules

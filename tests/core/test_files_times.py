@@ -4,9 +4,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from edgeshm.clock import HOUR, MINUTE
 from edgeshm.errors import InputError
 from edgeshm.files import read_files
+from edgeshm.readings.time import HOUR, MINUTE
 from edgeshm.site import Site
 from logger_files import moments, noted_lines, read, save, stamps
 
@@ -118,7 +118,7 @@ def test_readings_through_midnight_or_a_fellow_file_settle_the_order(tmp_path, p
 def test_mixed_or_wrongly_set_date_orders_are_refused(tmp_path):
     with pytest.raises(InputError, match="mixes date orders"):
         read(save(tmp_path, ["time,S1", "13/03/2025 10:00,1", "03/14/2025 10:00,2"]))
-    with pytest.raises(InputError, match="no date with the month first"):
+    with pytest.raises(InputError, match="not a valid date with the month first"):
         read(log(tmp_path, "time", "%d/%m/%Y %H:%M"), date_order="mdy")
 
 

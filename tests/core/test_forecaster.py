@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeshm.clock import MINUTE
-from edgeshm.folder import GRAPH, open_model
-from edgeshm.forecasting.forecaster import Forecast, Forecaster
-from edgeshm.runner import OnnxRunner
-from edgeshm.simulation import simulate
+from edgeshm.forecast import Forecast, Forecaster
+from edgeshm.model import GRAPH, open_model
+from edgeshm.model.runner import OnnxRunner
+from edgeshm.readings.time import MINUTE
 from edgeshm.site import Site
+from edgeshm_train.simulation import simulate
 
 DAY = 48
 

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeshm.alarms.readings import Steps
-from edgeshm.clock import DAY, HOUR, MINUTE, SECOND
+from edgeshm.detect import Steps
 from edgeshm.errors import InputError
-from edgeshm.grid import choose_grid, to_grid
 from edgeshm.monitor import Monitor
 from edgeshm.monitor.intake import Intake
-from edgeshm.simulation import START
-from edgeshm.table import Channel, Table
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.grid import choose_grid, to_grid
+from edgeshm.readings.time import DAY, HOUR, MINUTE, SECOND
+from edgeshm_train.simulation import START
 from monitor_rig import long_form, raised, site_with
 
 STEP = 10 * MINUTE

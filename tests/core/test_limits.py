@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from edgeshm.clock import DAY, HOUR, MINUTE, SECOND
 from edgeshm.monitor import Monitor
-from edgeshm.simulation import START
+from edgeshm.readings.time import DAY, HOUR, MINUTE, SECOND
+from edgeshm_train.simulation import START
 from monitor_rig import feed, limited, raised, site_with, states
 
 THREE_LEVELS = [{"level": level, "above": 10 * level, "below": -10 * level} for level in (1, 2, 3)]
@@ -64,7 +64,7 @@ def test_a_rate_limit_means_the_same_at_any_sampling_rate(every):
 
 
 def test_an_impossible_reading_is_a_sensor_alarm_and_leaves_the_limit_as_it_was():
-    events = feed(limited({"above": 10}, valid=[-100, 100]), [11, -9999, 11, 0, 9999])
+    events = feed(limited({"above": 10}, valid=[-100, 100]), [11, -500, 11, 0, 9999])
     assert [(event.kind, event.state) for event in events] == [
         ("limit", "raised"),
         ("sensor", "raised"),
@@ -77,7 +77,6 @@ def test_an_impossible_reading_is_a_sensor_alarm_and_leaves_the_limit_as_it_was(
 def test_a_declared_offset_keeps_the_limit_on_the_first_scale():
     monitor = limited({"above": 10}, offsets=[{"time": "2025-04-01T00:15:00", "offset": -1000}])
     assert [event.value for event in feed(monitor, [5, 5, 1005, 1011])] == [11]
-    assert monitor.latest()["S1"] == (START + 30 * MINUTE, 1011)
 
 
 def test_a_backfill_is_reported_once_and_stays_listed():

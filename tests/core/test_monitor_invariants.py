@@ -7,14 +7,14 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from edgeshm.alarms.events import Command
-from edgeshm.clock import DAY, HOUR, MINUTE, SECOND
+from edgeshm.alarms import Command
 from edgeshm.errors import InputError
-from edgeshm.folder import open_model
+from edgeshm.model import open_model
+from edgeshm.model.runner import OnnxRunner
 from edgeshm.monitor import Monitor
-from edgeshm.monitor.playback import forecasts, replay
-from edgeshm.runner import OnnxRunner
-from edgeshm.simulation import START
+from edgeshm.monitor.replay import forecasts, replay
+from edgeshm.readings.time import DAY, HOUR, MINUTE, SECOND
+from edgeshm_train.simulation import START
 from monitor_rig import long_form, raised, site_with
 
 CUT = 24 * 48

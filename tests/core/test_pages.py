@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from browser import open_page
-from edgeshm.clock import DAY, HOUR, MINUTE, parse_time, to_datetime
 from edgeshm.pages import number, render
-from edgeshm.pages.charts import Band, Level, Line, Span, chart, strip, time_chart
-from edgeshm.pages.ticks import time_ticks, value_ticks
+from edgeshm.pages.charts import Band, Level, Line, Span, chart, strip, time_chart, time_ticks, value_ticks
+from edgeshm.readings.stamps import parse_time
+from edgeshm.readings.time import DAY, HOUR, MINUTE, to_datetime
 
 MARKUP = '"><script>alert(1)</script>应变'
 START = parse_time("2026-03-01T00:00", None)

@@ -6,10 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeshm.errors import InputError
-from edgeshm.quantities import unit_in
-from edgeshm.roles import choose_channels, infer_roles, usable
-from edgeshm.table import Channel
-from edgeshm.troubles import find_troubles, lasting_level
+from edgeshm.files.diagnostics import diagnose, lasting_level
+from edgeshm.readings import Channel
+from edgeshm.readings.quantities import unit_in
+from edgeshm.readings.roles import choose_channels, infer_roles
+from edgeshm.site import Site
+from edgeshm_train.dataset import worth_training
 
 NAMES = {
     "target": "S1;4.pv0;T1_strain;P3A.SGC;gauge_C;G-1-微应变(με);主梁挠度;crackWidth;Disp_Lower;xAxisAngle;T2 (mm);"
@@ -119,16 +121,18 @@ def test_troubles_are_named_and_only_hopeless_channels_left_out(bridge, fault):
     spoil, kinds, kept = FAULTS[fault]
     values = bridge.values.copy()
     values[:, 0] = spoil(values[:, 0])
-    assert [found.kind for found in find_troubles(bridge.channels[0], bridge.times, values[:, 0], None)] == kinds
-    channels, left_out = usable(replace(bridge, values=values))
+    assert [found.kind for found in diagnose(bridge.times, values[:, 0], np.abs(values[:, 0]) > 1e15, None)] == kinds
+    channels, left_out = worth_training(replace(bridge, values=values), Site())
     assert channels == bridge.channels[not kept :]
     assert list(left_out) == bridge.names[: not kept]
 
 
 def test_a_broken_thermistor_is_left_out_and_no_target_is_an_error(bridge):
-    assert list(usable(replace(bridge, values=bridge.values - [0, 0, 0, 0, 170]))[1]) == bridge.names[-1:]
+    assert (
+        list(worth_training(replace(bridge, values=bridge.values - [0, 0, 0, 0, 170]), Site())[1]) == bridge.names[-1:]
+    )
     with pytest.raises(InputError, match=r"No target has usable readings.*always 0"):
-        usable(replace(bridge, values=bridge.values * [0, 0, 0, 1, 1]))
+        worth_training(replace(bridge, values=bridge.values * [0, 0, 0, 1, 1]), Site())
 
 
 @given(st.lists(st.integers(0, 9), min_size=5, max_size=30))

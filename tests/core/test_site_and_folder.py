@@ -7,12 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeshm import folder
+from edgeshm import model as folder
 from edgeshm.atomic import replacing
-from edgeshm.clock import DAY, HOUR, format_duration, format_time, parse_duration, parse_time
 from edgeshm.errors import InputError, ModelError
-from edgeshm.simulation import Damage, simulate
+from edgeshm.model.manifest import FORMAT
+from edgeshm.model.saving import check_replaceable, save_model
+from edgeshm.readings.stamps import parse_time
+from edgeshm.readings.time import DAY, HOUR, format_duration, format_time, parse_duration
 from edgeshm.site import load_site, with_training
+from edgeshm_train.simulation import Damage, simulate
 
 
 @given(st.integers(0, 4 * 10**15), st.sampled_from([None, "UTC", "+05:30", "Europe/Berlin"]))
@@ -35,8 +38,8 @@ def test_a_zoned_time_is_not_mixed_with_an_unnamed_clock():
     [
         ('nmae = "x"', "Did you mean 'name'"),
         ("[train]\nepoch = 3", "train: unknown key 'epoch'. Did you mean 'epochs'"),
-        ('timezone = "Mars/Olympus"', "no time zone"),
-        ("step = 10", "no duration"),
+        ('timezone = "Mars/Olympus"', "not a valid time zone"),
+        ("step = 10", "not a valid duration"),
         ("name = ", "not valid"),
         ("format = 2", "Upgrade edgeshm"),
     ],
@@ -87,14 +90,14 @@ def test_damage_to_any_file_is_noticed(copy, name, harm):
 
 
 def test_a_newer_format_asks_for_an_upgrade(copy):
-    (copy / folder.MANIFEST).write_text(json.dumps({"format": folder.FORMAT + 1}))
+    (copy / folder.MANIFEST).write_text(json.dumps({"format": FORMAT + 1}))
     with pytest.raises(ModelError, match="Upgrade"):
         folder.open_model(copy)
 
 
 def save_again(model):
     manifest = model.manifest.model_copy(update={"checksums": {}, "export": {}})
-    return folder.save_model(model.folder, manifest, model.history, weights=b"new", report=b"")
+    return save_model(model.folder, manifest, model.history, weights=b"new", report=b"")
 
 
 def test_retraining_drops_the_old_graph_and_keeps_the_users_files(copy):
@@ -104,11 +107,12 @@ def test_retraining_drops_the_old_graph_and_keeps_the_users_files(copy):
     assert (copy / "notes.txt").read_text() == "mine"
 
 
-def test_a_failed_swap_leaves_the_old_model(copy, monkeypatch):
+@pytest.mark.parametrize("stage", ["writing", "model", "ready"])
+def test_a_failed_swap_leaves_the_old_model(copy, monkeypatch, stage):
     model, rename = folder.open_model(copy), Path.rename
 
     def failing(path, to):
-        if "draft" in path.name:
+        if path.name.endswith(stage):
             raise OSError("full")
         return rename(path, to)
 
@@ -119,18 +123,27 @@ def test_a_failed_swap_leaves_the_old_model(copy, monkeypatch):
     assert list(copy.parent.iterdir()) == [copy]
 
 
+def test_a_swap_that_was_killed_between_its_renames_loses_no_file_of_the_users(copy):
+    (copy / "notes.txt").write_text("mine")
+    model = folder.open_model(copy)
+    copy.rename(copy.with_name(f".{copy.name}.ready"))
+    assert save_again(model).read(folder.WEIGHTS) == b"new"
+    assert (copy / "notes.txt").read_text() == "mine"
+    assert list(copy.parent.iterdir()) == [copy]
+
+
 def test_a_model_that_cannot_be_read_back_leaves_the_old_one(copy):
     model = folder.open_model(copy)
-    unreadable = model.manifest.model_copy(update={"format": folder.FORMAT + 1})
+    unreadable = model.manifest.model_copy(update={"format": FORMAT + 1})
     with pytest.raises(ModelError):
-        folder.save_model(copy, unreadable, model.history, weights=b"new", report=b"")
+        save_model(copy, unreadable, model.history, weights=b"new", report=b"")
     assert folder.open_model(copy).id == model.id
 
 
 def test_a_folder_of_other_files_is_never_replaced(tmp_path):
     (tmp_path / "readings.csv").touch()
     with pytest.raises(InputError, match="other files"):
-        folder.check_replaceable(tmp_path)
+        check_replaceable(tmp_path)
 
 
 def test_the_simulator_is_seeded_and_damage_touches_one_target():

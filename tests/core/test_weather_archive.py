@@ -3,9 +3,9 @@ from datetime import timedelta
 import openpyxl
 import pytest
 
-from edgeshm.clock import HOUR, from_datetime
 from edgeshm.errors import InputError
-from edgeshm.forecasting.archive import archived_weather
+from edgeshm.forecast.weather import archived_weather
+from edgeshm.readings.time import HOUR, from_datetime
 from edgeshm.site import Site
 from logger_files import START, moments, save
 

@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from edgeshm.clock import HOUR
+from edgeshm.arrays import fill, mean, median
 from edgeshm.errors import InputError
-from edgeshm.forecasting import bands
-from edgeshm.forecasting.daily import DAYS, describe, hourly
-from edgeshm.forecasting.prediction import compare_with
-from edgeshm.forecasting.response import respond
-from edgeshm.forecasting.weather import Issue, Issues, from_arrays, parse_issue, to_arrays
-from edgeshm.forecasting.windows import Series, fill, mean, median
-from edgeshm.simulation import lag, wander
+from edgeshm.forecast import bands
+from edgeshm.forecast.features import DAYS, describe, hourly, respond
+from edgeshm.forecast.scoring import compare_with
+from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts, from_arrays, parse_weather, to_arrays
+from edgeshm.forecast.windows import Series
+from edgeshm.readings.time import HOUR
+from edgeshm_train.simulation import lag, wander
 
 gappy = arrays(float, (3, 7), elements=st.floats(-9, 9) | st.just(np.nan))
 
@@ -78,11 +78,11 @@ def test_conformal_widths_hold_nine_in_ten():
 
 
 def issue(hour, value, hours=48):
-    return Issue(hour * HOUR, HOUR * np.arange(hour, hour + hours), np.full(hours, float(value)))
+    return WeatherForecast(hour * HOUR, HOUR * np.arange(hour, hour + hours), np.full(hours, float(value)))
 
 
 def test_an_origin_uses_the_newest_fresh_issue_that_covers_it():
-    issues = Issues([issue(10, 2), issue(0, 1), issue(12, 3, hours=5)], stale_after=12 * HOUR)
+    issues = WeatherForecasts([issue(10, 2), issue(0, 1), issue(12, 3, hours=5)], stale_after=12 * HOUR)
     outlook = issues.outlook(HOUR * np.array([-1, 9, 10, 13, 23]), 24)
     np.testing.assert_array_equal(outlook[:, 5], [np.nan, 1, 2, 2, np.nan])
 
@@ -103,7 +103,7 @@ junk = st.recursive(
 @given(junk)
 def test_junk_weather_is_refused_cleanly(given_):
     try:
-        parsed = parse_issue(given_, "UTC")
+        parsed = parse_weather(given_, "UTC")
     except InputError:
         return
     assert np.isfinite(parsed.values).all()
@@ -111,8 +111,8 @@ def test_junk_weather_is_refused_cleanly(given_):
 
 def test_weather_times_are_sorted_and_zones_never_mixed():
     message = {"issued": "2026-01-01T00:00Z", "times": ["2026-01-01T09:00", 1767225600], "values": [2, 1]}
-    parsed = parse_issue(message, "Asia/Shanghai")
+    parsed = parse_weather(message, "Asia/Shanghai")
     assert ((parsed.times - parsed.issued) // HOUR).tolist() == [0, 1]
     assert parsed.values.tolist() == [1, 2]
     with pytest.raises(InputError, match="timezone"):
-        parse_issue(message, None)
+        parse_weather(message, None)

@@ -5,8 +5,9 @@ import time
 import pytest
 
 from edgeshm.cli import app
-from edgeshm.clock import HOUR, MINUTE, format_time, parse_time
 from edgeshm.errors import InputError
+from edgeshm.readings.stamps import parse_time
+from edgeshm.readings.time import HOUR, MINUTE, format_time
 from edgeshm_device.mqtt.embedded import free_port
 from edgeshm_device.mqtt.link import connected
 from gateway_rig import LIMITS, ROOT, START, Rig, at
@@ -163,7 +164,7 @@ def test_one_wild_stamp_is_checked_and_kept_but_moves_nothing(rig):
     rig.read(3, S1=1)
     rig.await_event("limit")
     rig.await_stored(5)
-    assert rig.gateway.ledger.monitor.time == START + 30 * MINUTE
+    assert rig.gateway.durable.monitor.time == START + 30 * MINUTE
 
 
 @pytest.mark.parametrize("interval", [10 * MINUTE, HOUR])

@@ -8,17 +8,19 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from edgeshm.clock import HOUR, format_time
 from edgeshm.errors import InputError
-from edgeshm.folder import GRAPH, open_model, save_export
-from edgeshm.monitor.playback import forecasts, replay
-from edgeshm_device.state.folder import visiting
-from edgeshm_device.state.models import edition, load
+from edgeshm.model import GRAPH, open_model
+from edgeshm.model.saving import save_export
+from edgeshm.monitor.replay import forecasts, replay
+from edgeshm.readings.time import HOUR, format_time
+from edgeshm_device.storage.folder import visiting
+from edgeshm_device.storage.log import Log
+from edgeshm_device.storage.models import edition, load_model
 
 
 @pytest.fixture
 def model(model_folder):
-    return load(model_folder, print)
+    return load_model(model_folder, print)
 
 
 @pytest.fixture
@@ -99,7 +101,7 @@ def test_with_a_model_unknown_channels_are_counted_and_the_rest_is_kept(rig, mod
     rig.send({"time": format_time(unseen.times[0], unseen.zone), "values": {"typo": 1, target: 1, "S2": 1}})
     rig.await_stored(2)
     assert rig.counts.rejected == 1
-    assert "'typo' is an unknown channel" in rig.gateway.inbox.last_rejection
+    assert "'typo' is an unknown channel" in rig.gateway.view().last_rejection
 
 
 def test_a_model_trained_with_no_zone_is_reported_on_a_site_that_has_one(rig, model_folder):
@@ -123,7 +125,7 @@ def test_a_bad_model_is_explained_and_limits_go_on(rig, model_folder, tmp_path, 
 
 def test_a_monitor_that_fails_with_its_model_goes_on_with_limits(mosquitto_rig, model):
     rig = mosquitto_rig.start(model.model.folder)
-    rig.gateway.ledger.monitor.read = lambda *_: 1 / 0
+    rig.gateway.durable.monitor.read = lambda *_: 1 / 0
     rig.read(0, S1=150)
     rig.await_event("limit")
     assert "division by zero" in rig.await_event("system", channel="model")["message"]
@@ -139,13 +141,13 @@ def test_deploy_swaps_a_good_model_refuses_a_bad_one_and_rolls_back(rig, model, 
     await_forecast(rig, rows, target)
 
     assert "is running" in rig.command("deploy", second.folder)
-    assert rig.gateway.ledger.setup.model == edition(second)
+    assert rig.gateway.durable.setup.model == edition(second)
     with pytest.raises(InputError, match="known answer"):
         rig.command("deploy", wrong.folder)
     rig.stop()
-    assert rig.start(first.folder).gateway.ledger.setup.model == edition(second)
+    assert rig.start(first.folder).gateway.durable.setup.model == edition(second)
     rig.command("rollback")
-    assert rig.gateway.ledger.setup.model == edition(first)
+    assert rig.gateway.durable.setup.model == edition(first)
     assert len(list((rig.state / "models").glob("*-*"))) == 2
     rig.send_rows(unseen.rows(10, 11))
     assert_as_offline(await_forecast(rig, unseen.rows(stop=11), target), rig, model, unseen.rows(stop=11))
@@ -158,12 +160,12 @@ def test_a_model_folder_that_goes_bad_leaves_the_old_model_running_even_after_a_
     rig.gateway.reload(rig.config)
     assert f"Model {first.id} is running" in rig.await_event("system", channel="model")["message"]
     rig.stop()
-    assert rig.start(first.folder).gateway.ledger.setup.model == edition(first)
+    assert rig.start(first.folder).gateway.durable.setup.model == edition(first)
     shutil.rmtree(first.folder)
     mended = save_export(another_edition(model_folder, first.folder), {"note": b"new"}, first.manifest.export)
     rig.gateway.reload(rig.config)
     rig.await_event("system", "cleared", "model")
-    assert rig.gateway.ledger.setup.model == edition(mended)
+    assert rig.gateway.durable.setup.model == edition(mended)
 
 
 def test_weather_forecasts_are_logged_and_reach_the_monitor_again_after_a_crash(mosquitto_rig, model, unseen):
@@ -174,12 +176,12 @@ def test_weather_forecasts_are_logged_and_reach_the_monitor_again_after_a_crash(
     rig.send({"issued": times[0], "times": times, "values": [1, 2]}, "weather")
     rig.send_rows(unseen.rows(stop=1))
     rig.await_stored(len(unseen.channels))
-    assert "30 times but 2 values" in rig.gateway.inbox.last_rejection
-    before = rig.gateway.ledger.monitor.snapshot()
+    assert "30 times but 2 values" in rig.gateway.view().last_rejection
+    before = rig.gateway.durable.monitor.snapshot()
     rig.crash()
-    assert rig.start(model.model.folder).gateway.ledger.monitor.snapshot() == before
+    assert rig.start(model.model.folder).gateway.durable.monitor.snapshot() == before
     with visiting(rig.state) as store:
-        assert [entry.kind for entry in store.entries_after(0)].count("weather") == 1
+        assert [entry.kind for entry in Log(store).entries_after(0)].count("weather") == 1
 
 
 def test_accepting_a_baseline_ends_a_shift_and_is_journalled(rig, model, unseen, target):

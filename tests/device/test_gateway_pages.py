@@ -7,14 +7,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from browser import open_page
-from edgeshm.clock import HOUR
 from edgeshm.errors import InputError
-from edgeshm.forecasting.forecaster import Forecast
-from edgeshm.table import Channel
-from edgeshm_device import forecasts
+from edgeshm.forecast import Forecast
+from edgeshm.readings import Channel
+from edgeshm.readings.time import HOUR
+from edgeshm_device.console import serving
+from edgeshm_device.console.live import _layers
 from edgeshm_device.mqtt.embedded import free_port
-from edgeshm_device.pages.live import _limit_lines
-from edgeshm_device.pages.server import serving
+from edgeshm_device.storage.log import KeptForecast
 from gateway_rig import LIMITS, START, at
 
 ODD_NAME = '<img src=x> "1"'
@@ -34,8 +34,10 @@ def test_the_status_page_shows_alarms_forecasts_and_sensors_on_a_phone(rig, mode
     limits = f"[channels.'{target}']\nlimits = [{{ level = 2, above = {limit} }}]"
     rig.configure(f"[status_page]\nport = {port}\n[channels.'{ODD_NAME}']\n{limits}")
     rig.start(model_folder).send_rows(rows)
-    rig.until(lambda: rig.gateway.forecast and rig.gateway.forecast.origin == rows.times[-1])
-    with serving(rig.gateway, rig.site.status_page), open_page(f"http://127.0.0.1:{port}/") as page:
+    rig.until(
+        lambda: rig.gateway.durable.newest_forecast and rig.gateway.durable.newest_forecast.origin == rows.times[-1]
+    )
+    with serving(rig.gateway.view, rig.site.status_page), open_page(f"http://127.0.0.1:{port}/") as page:
         assert "above its level 2 limit" in page.inner_text("#alarms")
         chart = page.locator(".card").first
         assert all(words in chart.inner_text() for words in (target, "90% band", "forecast", "level 2"))
@@ -48,7 +50,7 @@ def test_metrics_parse_and_the_server_is_read_only_and_local(rig):
     rig.configure(f"{LIMITS}[status_page]\nport = {port}")
     rig.start().read(0, **{"S1": 150, ODD_NAME: 2})
     rig.await_event("limit")
-    with serving(rig.gateway, rig.site.status_page):
+    with serving(rig.gateway.view, rig.site.status_page):
         families = text_string_to_metric_families(get(port, "/metrics")[1])
         samples = {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
         assert samples["edgeshm_readings_total",] == 2
@@ -63,8 +65,7 @@ def test_metrics_parse_and_the_server_is_read_only_and_local(rig):
 def test_a_port_in_use_raises_an_alarm_and_stops_nothing(rig):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         rig.configure(f"{LIMITS}[status_page]\nport = {taken.getsockname()[1]}")
-        with serving(rig.start().gateway, rig.site.status_page):
-            assert "Cannot listen" in rig.await_event("system", channel="status page")["message"]
+        assert "Cannot listen" in rig.spawn().await_event("system", channel="status page")["message"]
 
 
 def test_pages_set_readings_against_limits_as_the_alarms_do(rig, tmp_path):
@@ -81,7 +82,9 @@ def test_pages_set_readings_against_limits_as_the_alarms_do(rig, tmp_path):
     rig.command("report", "-o", tmp_path / "page.html")
     extremes = (tmp_path / "page.html").read_text("utf-8").split('id="extremes"')[1].split("</table>")[0]
     assert all(shown in extremes for shown in (">10.00 ", ">25.00 ", ">within<"))
-    assert [line.y for line in _limit_lines(rig.gateway.ledger.setup, "S1", -400)] == [700, 100]
+    view = rig.gateway.view()
+    read, _, *limits = _layers(view, "S1", view.setup.validity(["S1"]), 0)
+    assert ([line.y for line in limits], np.nanmin(read.y)) == ([700, 100], 10)
 
 
 def test_the_monthly_page_gives_known_figures(rig, tmp_path):
@@ -95,7 +98,7 @@ def test_the_monthly_page_gives_known_figures(rig, tmp_path):
     truth = np.arange(1, 25)[:, None] / 240
     upper = np.where(np.arange(24)[:, None] < 18, truth + 1, truth - 0.5)
     made = Forecast(START, HOUR, (Channel("S1"),), truth - 1, truth + 0.05, upper)
-    rig.gateway.ledger.keep(forecasts.to_entry(made))
+    rig.gateway.durable._log(KeptForecast.of(made).to_entry())
     rig.command("alarms", "acknowledge", "S1", "--who", "<b>engineer", "--why", "a lorry")
     rig.command("report", "-o", tmp_path / "march.html")
     with open_page((tmp_path / "march.html").as_uri()) as page:

@@ -110,8 +110,9 @@ def test_events_that_the_broker_refuses_stay_in_the_outbox(tmp_path, new_mosquit
         acl.write_text("topic readwrite #\n")
         # The watcher must be back first, since it has no stored session.
         gateway, rig.gateway = rig.gateway, None
+        rig.until(lambda: not rig.client.ready)
         broker.start()
-        rig.until(lambda: rig.client.connections == 2)
+        rig.until(lambda: rig.client.ready)
         rig.gateway = gateway
         rig.await_event("limit")
 
@@ -152,8 +153,9 @@ def test_the_shipped_broker_keeps_readings_guards_topics_and_bridges_only_alarms
             rig.until(lambda: link.serve(0) or not link.in_flight)
             assert "refused publishing to edgeshm/test/events" in link.refusal
         local.stop()
+        rig.until(lambda: not rig.client.ready)
         local.start()
-        rig.until(lambda: rig.client.connections == 2)
+        rig.until(lambda: rig.client.ready)
         rig.start().await_stored(1200)
         alarm = rig.await_event("limit")
 

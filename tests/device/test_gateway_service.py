@@ -86,7 +86,7 @@ def test_the_webhook_takes_events_by_level_and_is_retried_across_a_crash(rig, ho
     rig.until(lambda: "answers 500" in caplog.text)
     rig.crash()
     rig.start().until(lambda: rig.skip(1) or len(hook.posts) == 3)
-    rig.until(lambda: not rig.gateway.ledger.store.count_unsent())
+    rig.until(lambda: not rig.gateway.durable.journal.count_unsent())
     event = rig.await_event("limit")
     assert [(answer, posted["id"]) for answer, _, posted in hook.posts] == [
         (code, event["id"]) for code in (500, 302, 200)

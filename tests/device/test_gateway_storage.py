@@ -11,29 +11,31 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeshm.clock import DAY, MINUTE
 from edgeshm.errors import InputError
 from edgeshm.files import read_files
 from edgeshm.monitor import Monitor
+from edgeshm.readings.time import DAY, MINUTE
 from edgeshm.site import Site
-from edgeshm_device.payloads.decoder import Decoded, Row
-from edgeshm_device.payloads.stamps import Stamp
-from edgeshm_device.state.folder import StateFolder
-from edgeshm_device.state.keeper import Keeper
-from edgeshm_device.state.ledger import Ledger
-from edgeshm_device.state.store import _SCHEMA, DATABASE, FAULTS, FOREVER, FORMAT, Store
+from edgeshm_device.inputs import ReadingBatch, Row, Stamp
+from edgeshm_device.storage import _SCHEMA, DATABASE, FAULTS, FOREVER, FORMAT, Database
+from edgeshm_device.storage.checkpoints import Checkpoint
+from edgeshm_device.storage.durable import DurableMonitor
+from edgeshm_device.storage.folder import StateFolder
+from edgeshm_device.storage.journal import Journal
+from edgeshm_device.storage.log import Log
+from edgeshm_device.storage.recovery import Recovery
 from gateway_rig import LIMITS, START, at
 
 LIMITED = {name: {"limits": [{"level": 2, "above": 5, "on_delay": "1min"}, {"level": 3, "above": 8}]} for name in "ab"}
 
 
-def give(ledger, time, values):
-    ledger.arrivals.accept(Decoded([Row(Stamp(time, time, "local"), values)]), ledger.store)
+def give(durable, time, values):
+    durable.accept(ReadingBatch([Row(Stamp(time, time, "local"), values)]))
 
 
 def fill(gateway):
     """SQLite's own way to be full: it answers as it does for a disk with no space."""
-    gateway.ledger.store._db.execute("PRAGMA max_page_count = 1")
+    gateway.durable.database.execute("PRAGMA max_page_count = 1")
 
 
 def wide(step, value):
@@ -63,33 +65,33 @@ def test_any_pattern_of_crashes_journals_the_events_of_an_unbroken_run(plan):
     ]
 
     with tempfile.TemporaryDirectory() as folder:
-        ledger, unacknowledged = Ledger(Store(Path(folder)), site, None), []
+        durable, unacknowledged = DurableMonitor(Database(Path(folder)), site, None), []
         for message, (*_, then) in zip(messages, plan, strict=True):
-            give(ledger, *message)
-            ledger.check_readings()
+            give(durable, *message)
+            durable.check_readings()
             unacknowledged.append(message)
             if then not in ("go on", "crash"):
-                ledger.commit(checkpoint=then == "checkpoint")
+                durable.commit(checkpoint=then == "checkpoint")
             if then in ("commit", "checkpoint"):
                 unacknowledged = []
             elif then != "go on":
-                ledger.store.close()
-                ledger = Ledger(Store(Path(folder)), site, None)
+                durable.database.close()
+                durable = DurableMonitor(Database(Path(folder)), site, None)
                 for again in unacknowledged:
-                    give(ledger, *again)
-        ledger.commit()
-        with closing(ledger.store) as store:
-            assert [event for _, event in store.journal()] == [event.to_json(None).decode() for event in want]
-            assert len(store.unsent("mqtt", 0, 1000)) == len(want)
-            stored = [value for block in store.readings_between(0, FOREVER) for value in block.values]
+                    give(durable, *again)
+        durable.commit()
+        with closing(durable.database) as store:
+            assert [event for _, event in Journal(store).lines()] == [event.to_json(None).decode() for event in want]
+            assert len(Journal(store).unsent("mqtt", 0, 1000)) == len(want)
+            stored = [value for block in Log(store).readings_between(0, FOREVER) for value in block.values]
             assert stored == list(distinct.values())
-            assert ledger.stored_readings == len(distinct)
+            assert durable.stored_readings == len(distinct)
 
 
 def test_events_committed_but_never_sent_go_out_after_a_crash(mosquitto_rig):
     rig = mosquitto_rig.start()
-    give(rig.gateway.ledger, START, {"S1": 150.0})
-    rig.gateway.ledger.commit()
+    give(rig.gateway.durable, START, {"S1": 150.0})
+    rig.gateway.durable.commit()
     rig.crash()
     assert not rig.events("limit")
     rig.start().await_event("limit")
@@ -98,15 +100,15 @@ def test_events_committed_but_never_sent_go_out_after_a_crash(mosquitto_rig):
 def test_an_alarm_is_cleared_in_the_journal_when_a_killed_gateway_returns_under_other_limits(rig):
     rig.start().read(0, S1=150)
     rig.await_event("limit")
-    rig.until(lambda: not rig.gateway.ledger.alarms_unsaved)
+    rig.until(lambda: rig.gateway.durable.database.fact("checkpoint", Checkpoint).line == len(rig.events()))
     rig.crash()
     rig.configure(LIMITS.replace("100", "200"))
     rig.start().await_event("limit", "cleared")
 
 
 def test_the_journal_cannot_be_changed(tmp_path):
-    with closing(Store(tmp_path)) as store:
-        store.record("id", 0, "{}", [])
+    with closing(Database(tmp_path)) as store:
+        Journal(store).record("id", 0, "{}", [])
         store.commit()
     for change in ("DELETE FROM journal", "UPDATE journal SET time = 1"):
         with closing(sqlite3.connect(tmp_path / DATABASE)) as db, pytest.raises(sqlite3.Error, match="append-only"):
@@ -143,14 +145,14 @@ def test_the_size_cap_drops_the_oldest_readings_after_a_warning(rig):
 
 
 def test_readings_age_by_running_time_and_not_by_their_stamps(tmp_path):
-    ledger = Ledger(Store(tmp_path), Site.model_validate({"storage": {"keep": "2d"}}), None)
+    durable = DurableMonitor(Database(tmp_path), Site.model_validate({"storage": {"keep": "2d"}}), None)
     for day, time in enumerate([START, START + 9000 * DAY, 0, START + DAY]):
-        give(ledger, time, {"a": float(day)})
-        ledger.commit()
-        ledger.tick(DAY)
-    ledger.commit(checkpoint=True)
-    with closing(ledger.store) as store:
-        assert [value for block in store.readings_between(-1, FOREVER) for value in block.values] == [2, 3]
+        give(durable, time, {"a": float(day)})
+        durable.commit()
+        durable.tick(DAY)
+    durable.commit(checkpoint=True)
+    with closing(durable.database) as store:
+        assert [value for block in Log(store).readings_between(-1, FOREVER) for value in block.values] == [2, 3]
 
 
 def test_a_full_disk_acknowledges_nothing_yet_alarms_get_out_and_nothing_is_lost(mosquitto_rig):
@@ -163,7 +165,7 @@ def test_a_full_disk_acknowledges_nothing_yet_alarms_get_out_and_nothing_is_lost
     rig.send([wide(step, 1) for step in range(1, 20)])
     assert rig.await_event("system", channel="disk")["level"] == 3
     assert not (rig.state / "reserve").exists()
-    rig.until(lambda: rig.gateway._lookout.ready)
+    rig.until(lambda: rig.gateway._input._spare.ready)
     for step in range(20, 60):
         rig.read(step, S1=150 if step == 59 else 1)
     rig.await_event("limit")
@@ -199,7 +201,7 @@ def test_a_damaged_database_is_set_aside_and_the_gateway_goes_on(mosquitto_rig, 
     rig.await_stored(1)
     rig.stop()
     if running:
-        rig.start().gateway.ledger.store._db.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory;")
+        rig.start().gateway.durable.database.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory;")
     size = (rig.state / DATABASE).stat().st_size
     with (rig.state / DATABASE).open("r+b") as file:
         file.seek(1024)
@@ -218,13 +220,13 @@ def test_a_damaged_database_is_set_aside_and_the_gateway_goes_on(mosquitto_rig, 
 @pytest.fixture(scope="module")
 def sound_database(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")
-    ledger = Ledger(Store(folder), Site.model_validate({"channels": LIMITED}), None)
+    durable = DurableMonitor(Database(folder), Site.model_validate({"channels": LIMITED}), None)
     for step in range(20):
-        give(ledger, START + step * MINUTE, {"a": step % 10.0})
-        ledger.tick(MINUTE)
-        ledger.system("disk", "low" if step % 2 else None)
-        ledger.commit(checkpoint=step == 10)
-    ledger.store.close()
+        give(durable, START + step * MINUTE, {"a": step % 10.0})
+        durable.tick(MINUTE)
+        durable.system("disk", "low" if step % 2 else None)
+        durable.commit(checkpoint=step == 10)
+    durable.database.close()
     return (folder / DATABASE).read_bytes()
 
 
@@ -236,18 +238,16 @@ def test_no_damage_to_the_database_stops_limits_from_being_checked(sound_databas
         content[place] = dice.randrange(256)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, DATABASE).write_bytes(content)
-        keeper = Keeper(StateFolder(Path(folder), 0))
-        keeper.open(Site.model_validate({"channels": LIMITED}), None)
+        recovery = Recovery(StateFolder(Path(folder), 0), Site.model_validate({"channels": LIMITED}), None, print)
         for _ in range(2):
             try:
-                give(keeper.ledger, START + DAY, {"b": 9.0})
-                keeper.commit()
-                unsent = keeper.ledger.store.unsent("mqtt", 0, 1000)
+                give(recovery.durable, START + DAY, {"b": 9.0})
+                recovery.commit()
+                unsent = recovery.durable.journal.unsent("mqtt", 0, 1000)
             except FAULTS as fault:
-                keeper.survive(fault)
-        keeper.ledger.store.close()
-        keeper.folder.close()
-    standing = [alarm.event.channel for alarm in keeper.ledger.monitor.standing()]
+                recovery.replace_database(fault, 0)
+        recovery.close()
+    standing = [alarm.event.channel for alarm in recovery.durable.monitor.standing()]
     assert "b" in standing
     assert any("b read 9" in event for _, event in unsent) or "database" in standing
 

@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeshm.clock import HOUR, SECOND, parse_time
 from edgeshm.errors import InputError
+from edgeshm.readings.stamps import parse_time
+from edgeshm.readings.time import HOUR, SECOND
 from edgeshm.site import Site, load_site
+from edgeshm_device.inputs.formats import READERS
+from edgeshm_device.inputs.payloads import PayloadDecoder
+from edgeshm_device.mqtt import level
 from edgeshm_device.mqtt.link import Message
-from edgeshm_device.mqtt.topics import level
-from edgeshm_device.payloads.decoder import Decoder
-from edgeshm_device.payloads.formats import READERS
 
 TEN = parse_time("2026-01-05T10:00:00", None)
 NOW = TEN + HOUR
@@ -22,7 +23,7 @@ OWN = "edgeshm/site/readings"
 def decode(payload, topic=OWN, *, zone=None, retained=False, **site):
     if not isinstance(payload, bytes):
         payload = json.dumps(payload).encode()
-    return Decoder(Site.model_validate(site), zone).decode(Message(topic, payload, retained), NOW)
+    return PayloadDecoder(Site.model_validate(site), zone).decode(Message(topic, payload, retained), NOW)
 
 
 def rows(decoded):
@@ -52,7 +53,7 @@ def test_a_bad_value_or_time_costs_only_itself():
     good = {"time": 1767607200, "values": {"a": float("nan"), "b": "2.5", "c": 10**400, "d": True, "e": [1]}}
     decoded = decode([{"time": "soon", "values": {"a": 1}}, good])
     assert rows(decoded) == [(TEN, {"b": 2.5})]
-    assert "'soon' is no time" in decoded.fault
+    assert "'soon' is not a valid time" in decoded.fault
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_the_manuals_examples_are_valid_settings(tmp_path):
     site = load_site(tmp_path / "site.toml")
     assert {source.format for source in site.sources} == READERS.keys() - {"number"}
     message = Message("cs/v2/data/7/Ten/cj", json.dumps(CSIJSON).encode())
-    assert rows(Decoder(site, None).decode(message, NOW)) == [(TEN - 8 * HOUR, {"Strain": 12.5})]
+    assert rows(PayloadDecoder(site, None).decode(message, NOW)) == [(TEN - 8 * HOUR, {"Strain": 12.5})]
 
 
 def test_fields_are_chosen_renamed_and_scaled():
@@ -231,7 +232,7 @@ def test_names_are_escaped_only_where_needed():
         ('[mqtt]\nbroker = "mqtt://me:hunter2@host"', "must not hold"),
         ('[mqtt]\nbroker = "host:1883"', "mqtts://host:port"),
         ('[mqtt]\nca_file = "ca.crt"', "does not use TLS"),
-        ('[[sources]]\ntopic = "a/#/b"', "no MQTT topic"),
+        ('[[sources]]\ntopic = "a/#/b"', "not a valid MQTT topic"),
         ('[[sources]]\ntopic = "a"\nformat = "number"', "stamp = true"),
         ('[webhook]\nurl = "ftp://host/hunter2"', "https://"),
         ("[storage]\nmax_size = 1", "max_size_mb"),

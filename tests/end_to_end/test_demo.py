@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgeshm.cli.walkthrough.scenario import add_damage, divide
-from edgeshm.clock import HOUR
+from edgeshm.cli.demo.scenario import add_damage, divide
 from edgeshm.files.writing import write_table
-from edgeshm.simulation import simulate
+from edgeshm.readings import Channel
+from edgeshm.readings.time import HOUR
 from edgeshm.site import Site, load_site
-from edgeshm.table import Channel
+from edgeshm_train.simulation import simulate
 
 pytest.importorskip("amqtt")
 pty = pytest.importorskip("pty")

@@ -8,14 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgeshm.clock import format_time
 from edgeshm.errors import InputError
-from edgeshm.folder import GRAPH, open_model
-from edgeshm.forecasting.forecaster import Forecast
-from edgeshm.forecasting.offline import forecast_table, write_forecasts
-from edgeshm.runner import OnnxRunner
+from edgeshm.forecast import Forecast
+from edgeshm.forecast.output import write_forecasts
+from edgeshm.model import GRAPH, open_model
+from edgeshm.model.runner import OnnxRunner
+from edgeshm.monitor.replay import forecast_table
+from edgeshm.readings import Channel
+from edgeshm.readings.time import format_time
 from edgeshm.site import Site
-from edgeshm.table import Channel
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def test_a_short_file_goes_on_from_the_models_history(forecasts, bridge):
         (None, "7h", "needs --from"),
         ("2030-01-01", None, "outside"),
         ("2025-04-26", "1s", "30min"),
-        ("soon", None, "no time"),
+        ("soon", None, "not a valid time"),
     ],
 )
 def test_faulty_origins(forecasts, bridge, start, every, said):

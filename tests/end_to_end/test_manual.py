@@ -1,22 +1,26 @@
 """The manual's commands, settings and links."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from string import Template
 
 import pytest
 import typer
+from pydantic import TypeAdapter
 
 from edgeshm.cli import app
-from edgeshm.site import Site, load_site
+from edgeshm.site import Site, load_site, read_toml
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = runpy.run_path(str(ROOT / "docs/site_reference.py"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -74,10 +78,27 @@ def test_settings_load(page, tmp_path):
             assert load_site(tmp_path / "site.toml") != Site()
 
 
-def test_every_setting_is_in_the_manual():
-    schema, manual = Site.model_json_schema(), " ".join(page.read_text("utf-8") for page in PAGES)
-    keys = {key for table in (schema, *schema["$defs"].values()) for key in table.get("properties", ())}
-    assert {key for key in keys if not re.search(rf"[`\[.{{,] ?{key}[`\]. ,]", manual)} == set()
+def test_the_settings_page_is_current():
+    assert REFERENCE["page"]() == REFERENCE["PAGE"].read_text("utf-8"), "Run: python docs/site_reference.py"
+
+
+@pytest.mark.parametrize("section", [section for _, section in REFERENCE["tables"]()])
+def test_every_setting_has_a_description_and_an_example_that_loads(section, tmp_path):
+    tables = {path[-1] if path[-1] != '"name"' else path[-2] for path, _ in REFERENCE["tables"]() if path}
+    for name, field in section.model_fields.items():
+        assert field.description or name in tables, name
+        if field.description:
+            (tmp_path / "example.toml").write_text(f"{name} = {field.examples[0]}", "utf-8")
+            example = read_toml(tmp_path / "example.toml")[name]
+            TypeAdapter(field.rebuild_annotation()).validate_python(example)
+
+
+def test_a_class_name_means_one_thing():
+    sources = (path for folder in ("edgeshm", "train", "export", "device") for path in (ROOT / folder).rglob("*.py"))
+    names = Counter(
+        name for path in sources for name in re.findall(r"^class ([A-Z]\w+)", path.read_text("utf-8"), re.M)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @each_page

@@ -9,9 +9,9 @@ import pytest
 
 from edgeshm import api
 from edgeshm.files import read_files
-from edgeshm.folder import GRAPH, open_model
-from edgeshm.forecasting.scoring import sample_inputs
-from edgeshm.runner import OnnxRunner
+from edgeshm.forecast.scoring import sample_inputs
+from edgeshm.model import GRAPH, open_model
+from edgeshm.model.runner import OnnxRunner
 from edgeshm.site import load_site
 from edgeshm_train.fitting import TorchRunner
 from edgeshm_train.networks import load_network

@@ -3,10 +3,10 @@ from functools import cache
 
 import pytest
 
-from edgeshm.clock import HOUR
-from edgeshm.folder import open_model
-from edgeshm.simulation import simulate
+from edgeshm.model import open_model
+from edgeshm.readings.time import HOUR
 from edgeshm.site import Site
+from edgeshm_train.simulation import simulate
 
 # A factor of 2 leaves most queries unselected even in a day of hourly steps.
 SMALL = {"width": 16, "heads": 2, "head_width": 8, "feed_forward": 32, "encoder_layers": 2, "factor": 2}

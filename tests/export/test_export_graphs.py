@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -12,27 +13,25 @@ import torch
 
 from accelerator.shim import evaluate, needs_gxx
 from edgeshm.errors import ModelError
-from edgeshm.folder import GRAPH, open_model, save_export, save_model
-from edgeshm.forecasting.scoring import Skill
-from edgeshm.forecasting.spec import Shape
-from edgeshm.runner import OnnxRunner
-from edgeshm_export import choosing, open_runner
+from edgeshm.model import GRAPH, open_model
+from edgeshm.model.manifest import Shape
+from edgeshm.model.runner import OnnxRunner
+from edgeshm.model.saving import save_export, save_model
+from edgeshm_export import FallingBack, measuring, open_runner
 from edgeshm_export.engines import missing_for_tensorrt
 from edgeshm_export.graphs import Graphs, export_graphs
-from edgeshm_export.known_answer import KnownAnswer
 from edgeshm_export.measuring import difference, is_deterministic
 from edgeshm_export.precision import plain_graph, to_fp16
-from edgeshm_export.record import KNOWN_ANSWER, PLUGIN_GRAPH, export_record
-from edgeshm_export.serving import FallingBack
+from edgeshm_export.record import KNOWN_ANSWER, PLUGIN_GRAPH, KnownAnswer, export_record
 from edgeshm_export.tracing import trace
-from edgeshm_export.trt.plan import OPERATOR
+from edgeshm_export.trt import OPERATOR
 from edgeshm_train.networks import build, load_network, save_weights, specify
 
 without_tensorrt = pytest.mark.skipif(not missing_for_tensorrt(), reason="TensorRT is installed")
 
 
 def export(model, precision):
-    return export_graphs(model, Graphs(model), precision)
+    return export_graphs(model, precision)
 
 
 def contents(folder):
@@ -112,7 +111,11 @@ class Trial:
     """A runner with a given latency and skill."""
 
     def __init__(self, milliseconds, error=0.7, coverage=0.9, mixes_rows=False):
-        self.seconds, self.skill, self.mixes_rows = milliseconds / 1000, Skill(error, coverage), mixes_rows
+        self.seconds, self.skill, self.mixes_rows = (
+            milliseconds / 1000,
+            SimpleNamespace(error=error, coverage=coverage),
+            mixes_rows,
+        )
 
     def __call__(self, past, future):
         return past + self.mixes_rows * past.mean()
@@ -132,10 +135,10 @@ class Trial:
     ],
 )
 def test_auto_takes_the_fastest_that_forecasts_as_well(monkeypatch, int8, fp16, chosen):
-    monkeypatch.setattr(choosing, "timings", lambda runner, window, seconds: np.array([runner.seconds]))
-    monkeypatch.setattr(choosing, "score", lambda model, runner: runner.skill)
+    monkeypatch.setattr(measuring, "timings", lambda runner, window, seconds: np.array([runner.seconds]))
+    monkeypatch.setattr(measuring, "score", lambda model, runner: runner.skill)
     window = np.ones((2, 3, 1)), np.ones((2, 1, 1))
-    assert choosing.choose_precision(None, window, Trial(10), {"int8": lambda: int8, "fp16": lambda: fp16}) == chosen
+    assert measuring.choose_precision(None, window, Trial(10), {"int8": lambda: int8, "fp16": lambda: fp16}) == chosen
 
 
 def test_an_unexported_folder_is_refused_with_the_command(informer):

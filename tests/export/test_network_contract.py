@@ -9,19 +9,19 @@ import pytest
 import safetensors.torch
 import torch
 
-from edgeshm.clock import format_time
-from edgeshm.folder import GRAPH, open_model
-from edgeshm.forecasting.scoring import sample_inputs
-from edgeshm.forecasting.spec import Shape
-from edgeshm.monitor.playback import forecasts
-from edgeshm.runner import OnnxRunner
-from edgeshm_export.graphs import Graphs, export_graphs
+from edgeshm.forecast.scoring import sample_inputs
+from edgeshm.model import GRAPH, open_model
+from edgeshm.model.manifest import Shape
+from edgeshm.model.runner import OnnxRunner
+from edgeshm.monitor.replay import forecasts
+from edgeshm.readings.time import format_time
+from edgeshm_export.graphs import export_graphs
 from edgeshm_export.measuring import differences
 from edgeshm_export.precision import plain_graph, to_fp16
 from edgeshm_export.probsparse import expand
 from edgeshm_export.record import PLUGIN_GRAPH
 from edgeshm_export.tracing import torch_runner
-from edgeshm_export.trt.plan import OPERATOR
+from edgeshm_export.trt import OPERATOR
 from edgeshm_train.fitting import has_bfloat16
 from edgeshm_train.networks import NAMES, build, load_network, save_weights, specify
 from gateway_rig import Rig
@@ -38,7 +38,7 @@ TENSORRT_OPERATORS = {
 @pytest.fixture(scope="module", params=[*NAMES, "linear", "compact", "auto"])
 def model(request, trained, tmp_path_factory):
     model = open_model(shutil.copytree(trained(request.param), tmp_path_factory.mktemp("exported") / "model"))
-    return export_graphs(model, Graphs(model), "fp32")
+    return export_graphs(model, "fp32")
 
 
 @pytest.mark.parametrize("name", NAMES)

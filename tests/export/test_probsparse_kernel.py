@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelerator.shim import compile_for_cpu, needs_gxx, run_kernel
-from edgeshm.clock import DAY, MINUTE
+from edgeshm.readings.time import DAY, MINUTE
 from edgeshm_export.record import EngineError
-from edgeshm_export.trt.plan import MAX_HEAD_WIDTH, MAX_LENGTH, MAX_SPARSE, SOURCE, KernelLimitError, Plan
+from edgeshm_export.trt import MAX_HEAD_WIDTH, MAX_LENGTH, MAX_SPARSE, SOURCE, KernelLimitError, KernelPlan
 from edgeshm_train.networks.attention import ProbSparse, sample_keys, sparse_count
 
-PAPER = Plan(length=216, heads=8, head_width=32, samples=30, selected=30, masked=True, half=False)
+PAPER = KernelPlan(length=216, heads=8, head_width=32, samples=30, selected=30, masked=True, half=False)
 ARCHITECTURES = ("sm_87", "sm_90", "sm_110")
 
 
@@ -79,7 +79,7 @@ def test_large_logits_do_not_overflow():
 @needs_gxx
 @pytest.mark.parametrize("sanitiser", ["thread", "address,undefined"])
 def test_no_race_or_stray_access_even_on_nan_and_wild_samples(sanitiser):
-    plan = Plan(length=37, heads=2, head_width=12, samples=35, selected=19, masked=True, half=False)
+    plan = KernelPlan(length=37, heads=2, head_width=12, samples=35, selected=19, masked=True, half=False)
     done = subprocess.run(compile_for_cpu(plan, "-DSANITISED", f"-fsanitize={sanitiser}"), capture_output=True)
     if b"unexpected memory mapping" in done.stderr:
         pytest.skip("this g++'s ThreadSanitizer does not work under this Linux's address randomisation")
@@ -92,8 +92,8 @@ def test_no_race_or_stray_access_even_on_nan_and_wild_samples(sanitiser):
     "plan",
     [
         PAPER,
-        Plan(length=48, heads=4, head_width=16, samples=20, selected=20, masked=False, half=True),
-        Plan(MAX_LENGTH, 1, MAX_HEAD_WIDTH, MAX_SPARSE, MAX_SPARSE, masked=True, half=False),
+        KernelPlan(length=48, heads=4, head_width=16, samples=20, selected=20, masked=False, half=True),
+        KernelPlan(MAX_LENGTH, 1, MAX_HEAD_WIDTH, MAX_SPARSE, MAX_SPARSE, masked=True, half=False),
     ],
     ids=["paper", "compact fp16", "at every limit"],
 )
@@ -123,7 +123,7 @@ def test_nvrtc_compiles_it_as_the_gateway_does():
 def test_limits_cover_the_longest_context_at_the_largest_factor():
     length = 28 * DAY // (5 * MINUTE)
     count = sparse_count(length, factor=20)
-    assert Plan(length, 1, 2048, count, count, masked=False, half=False).threads == 256
+    assert KernelPlan(length, 1, 2048, count, count, masked=False, half=False).threads == 256
 
 
 @pytest.mark.parametrize(
@@ -137,4 +137,4 @@ def test_limits_cover_the_longest_context_at_the_largest_factor():
 )
 def test_sizes_past_the_limits_are_refused(change, message):
     with pytest.raises(KernelLimitError, match=message):
-        Plan(**vars(PAPER) | change)
+        KernelPlan(**vars(PAPER) | change)

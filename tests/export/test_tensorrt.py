@@ -11,9 +11,9 @@ import pytest
 
 from accelerator.engine_checks import build_load_and_forecast
 from accelerator.shim import needs_gxx
-from edgeshm.folder import open_model
+from edgeshm.model import open_model
 from edgeshm_export.engines import missing_for_tensorrt
-from edgeshm_export.graphs import Graphs, export_graphs
+from edgeshm_export.graphs import export_graphs
 
 ROOT = Path(__file__).parents[2]
 ACCELERATOR = ROOT / "tests" / "accelerator"
@@ -45,7 +45,7 @@ def test_on_nvidias_bindings(version, only, libraries, informer):
     bindings = Path(sys.prefix, "tensorrt-bindings", version)
     if not (bindings.exists() and find_spec("cuda")):
         pytest.skip(f"needs cuda-bindings, and TensorRT's bindings in {bindings}: see docs/jetson.md")
-    export_graphs(informer, Graphs(informer), "fp32")
+    export_graphs(informer, "fp32")
     paths = {"LD_LIBRARY_PATH": libraries, "PYTHONPATH": bindings, "EXPORTED_MODEL": informer.folder}
     command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-k", only, ACCELERATOR / "on_bindings.py"]
     environment = os.environ | {name: str(path) for name, path in paths.items()}

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from edgeshm.folder import open_model
+from edgeshm.model import open_model
 from edgeshm_export import open_runner
 from fleet_rig import readings, two_nodes, until, write_site
 

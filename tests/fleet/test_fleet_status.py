@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from edgeshm.errors import InputError
 from edgeshm.site.gateway import MqttSettings
-from edgeshm_device.fleet import gateways, retained_messages, status_json, status_lines
+from edgeshm_device.admin.fleet import gateways, retained_messages, status_json, status_lines
 from edgeshm_device.mqtt.link import Message, connected
 from gateway_rig import Rig
 
@@ -37,7 +37,7 @@ def test_the_command_reads_a_real_gateway_with_the_base_install(tmp_path, broker
     for name in ("test", "never heard"):
         (tmp_path / "fleet" / name).mkdir(parents=True)
         (tmp_path / "fleet" / name / "site.toml").write_text(f'name = "{name}"')
-    blocked = "import sys; sys.modules.update(dict.fromkeys(('torch', 'ray', 'tabulate', 'tqdm', 'scipy', 'onnx')))"
+    blocked = "import sys; sys.modules.update(dict.fromkeys(('torch', 'ray', 'pebble', 'tqdm', 'scipy', 'onnx')))"
     with Rig(tmp_path, broker) as rig:
         rig.start().read(0, S1=150)
         rig.until(lambda: "alarms/limit/S1" in rig.retained)

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 
 from browser import open_page
 from edgeshm.cli.fleet import export_model
-from edgeshm.clock import DAY
 from edgeshm.errors import InputError
-from edgeshm.folder import GRAPH, WEIGHTS, open_model, save_export
+from edgeshm.model import GRAPH, WEIGHTS, open_model
+from edgeshm.model.saving import save_export
+from edgeshm.readings.time import DAY
 from edgeshm_export import open_runner
-from edgeshm_train.fleet import job, trial
-from edgeshm_train.fleet.sites import find_sites
-from edgeshm_train.workers.pool import attempt
+from edgeshm_train.fleet import find_sites, job, trial
+from edgeshm_train.workers import attempt
 from fleet_rig import QUICK, readings, write_site
 
 pytest.importorskip("torch")
@@ -41,7 +41,7 @@ class Unshared:
     def __init__(self, fleet):
         self.fleet, self.sent = fleet, []
 
-    def run(self, function, keys, pack):
+    def run(self, function, keys, pack, _timeout_s):
         for key in keys:
             self.sent.append(pickle.dumps(pack(key)))
             hidden = self.fleet.rename(self.fleet.with_name("hidden"))
@@ -241,7 +241,7 @@ def test_globs_shared_settings_and_a_weather_archive_reach_the_worker(tmp_path):
     shared.write_text(f'timezone = "+08:00"\n{QUICK}[weather]\ndriver = "temperature-1"\narchive = "../issues.jsonl"')
     (site.parent / "issues.jsonl").write_text("issued")
     workers = Unshared(site.parent)
-    workers.run = lambda _, keys, pack: workers.sent.extend(map(pack, keys)) or ()
+    workers.run = lambda _, keys, pack, __: workers.sent.extend(map(pack, keys)) or ()
     train_fleet(site.parent, shared, workers, export_model)
     shutil.rmtree(site.parent)
     settings, table = job._read(*workers.sent, tmp_path / "worker")
@@ -259,7 +259,7 @@ def test_sites_are_found_at_any_depth_and_only_once(tmp_path):
         train_fleet(tmp_path, None, None, export_model, ["river/c"])
     with FileLock(tmp_path / ".fleet.lock"), pytest.raises(InputError, match="Another"):
         train_fleet(tmp_path, None, None, export_model)
-    with pytest.raises(InputError, match="is no folder"):
+    with pytest.raises(InputError, match="is not a folder"):
         find_sites(tmp_path / "a" / "site.toml", None)
 
 

@@ -79,6 +79,6 @@ def test_a_wrong_ray_address_is_refused_before_ray_is_started():
         addresses = "local", "127.0.0.1:99999", f"127.0.0.1:{deaf.getsockname()[1]}"
         done = subprocess.run([sys.executable, "-c", script, *addresses], capture_output=True, text=True)
     local, too_high, silent = done.stdout.splitlines()
-    assert "is no Ray address" in local
-    assert "is no Ray address" in too_high
+    assert "is not a Ray address" in local
+    assert "is not a Ray address" in too_high
     assert silent.startswith("No Ray cluster answers")

@@ -9,11 +9,11 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from edgeshm.clock import HOUR
 from edgeshm.files.writing import write_table
-from edgeshm.simulation import simulate
+from edgeshm.readings.time import HOUR
 from edgeshm_device.mqtt.embedded import embedded_broker
-from edgeshm_export.graphs import Graphs, export_graphs
+from edgeshm_export.graphs import export_graphs
+from edgeshm_train.simulation import simulate
 from edgeshm_train.training import train
 from gateway_rig import Rig
 
@@ -36,7 +36,7 @@ def record(folder, broker):
     write_table(table, folder / "readings.csv")
     with Rig(folder, broker, SETTINGS, mqtt='protocol = "3.1.1"') as rig:
         model = train(table.rows(stop=12 * 24), rig.site, folder / "model")
-        export_graphs(model, Graphs(model), "fp32")
+        export_graphs(model, "fp32")
         rig.start(model.folder).send_rows(table.rows(12 * 24, 13 * 24))
         rig.await_stored(3 * 24)
         rig.command("alarms", "shelve", "strain-1", "--for", "7d", "--why", "a test", "--who", "tester")

@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.tsa.arima.model import ARIMA
 
-from edgeshm.cleaning import FILLED, GOOD, MASKED, ORDER, REPAIRED, Cleaner, CleaningFit
-from edgeshm.grid import choose_grid
-from edgeshm.simulation import simulate
+from edgeshm.forecast.cleaning import FILLED, GOOD, MASKED, ORDER, REPAIRED, Cleaner
+from edgeshm.model.manifest import CleaningFit
+from edgeshm.readings.grid import choose_grid
 from edgeshm_train.cleaning import fit_cleaning
+from edgeshm_train.simulation import simulate
 
 BRIDGE = simulate(days=20, targets=2, drivers=1, seed=3)
 GRID = choose_grid(BRIDGE)

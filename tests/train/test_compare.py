@@ -11,19 +11,18 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from browser import open_page
-from edgeshm.clock import HOUR
 from edgeshm.errors import InputError
-from edgeshm.simulation import simulate
+from edgeshm.readings import Channel
+from edgeshm.readings.time import HOUR
 from edgeshm.site import Site
 from edgeshm.site.training import TrainSettings
-from edgeshm.table import Channel
-from edgeshm_train.compare.experiment import run_experiment
+from edgeshm_train.compare import run_experiment
 from edgeshm_train.compare.metrics import SHARES, average_overlaps, measure, pooled
 from edgeshm_train.compare.protocols import splits
 from edgeshm_train.compare.recipe import NAMES, load_recipe
-from edgeshm_train.compare.runs import run_recipe
+from edgeshm_train.compare.runs import run_recipe, run_task, tasks_for
 from edgeshm_train.compare.summary import summarise
-from edgeshm_train.compare.tasks import run_task, tasks_for
+from edgeshm_train.simulation import simulate
 
 BRIEF = {"training": {"epochs": 1, "epoch_steps": 1, "batch": 4}}
 HOSTILE = "=1+1<script>应变"
@@ -204,7 +203,7 @@ def test_the_leaking_protocol_never_stands_alone():
         ('models = ["lsmt"]', "Did you mean 'lstm'"),
         ('models = ["auto"]', "choice among models"),
         ('models = ["lstm"]\nfold = 5', "Did you mean 'folds'"),
-        ('models = ["lstm"]\nhorizon = "soon"', "no duration"),
+        ('models = ["lstm"]\nhorizon = "soon"', "not a valid duration"),
         ('models = ["lstm"]\nhorizon = "30d"', "too few readings"),
         ('models = ["lstm"]\ncontext = 1_000_000_000_000', "too few readings"),
         ('models = ["lstm"]\ntraining = 3', "training"),

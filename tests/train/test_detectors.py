@@ -5,19 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgeshm.alarms.contrasts import STEP, thresholds
-from edgeshm.alarms.events import Command
-from edgeshm.alarms.offsets import apply_offsets
-from edgeshm.clock import DAY, HOUR, format_time, parse_time
+from edgeshm.alarms import Command
+from edgeshm.detect.contrasts import STEP, thresholds
 from edgeshm.errors import InputError
-from edgeshm.folder import open_model
-from edgeshm.grid import choose_grid
+from edgeshm.model import open_model
 from edgeshm.monitor import Monitor
-from edgeshm.monitor.playback import replay
-from edgeshm.simulation import START, simulate
+from edgeshm.monitor.replay import replay
+from edgeshm.readings.grid import choose_grid
+from edgeshm.readings.stamps import parse_time
+from edgeshm.readings.time import DAY, HOUR, format_time
 from edgeshm.site import Site
-from edgeshm.site.alarms import AlarmSettings
+from edgeshm.site.channels import AlarmSettings
 from edgeshm_train.detectors import fit_detectors
+from edgeshm_train.simulation import START, simulate
 from monitor_rig import long_form, raised, site_with
 
 CUT, ONSET = 45 * 24, 47 * 24
@@ -33,7 +33,7 @@ def train(model_folder):
     model = open_model(model_folder)
 
     def fit(table, site=SITE, cut=CUT):
-        past = apply_offsets(table.rows(stop=cut), site)
+        past = site.usable(table.rows(stop=cut))
         grid = choose_grid(past)
         fields = {"channels": past.channels, "grid": grid, "detectors": fit_detectors(past, grid, site)}
         return replace(model, manifest=model.manifest.model_copy(update=fields), history=past)
@@ -105,7 +105,8 @@ def test_it_works_with_no_temperature(train):
 
 FAULTS = {
     "stuck": lambda readings, swing, random: readings[0] + 8 * swing,
-    "impossible": lambda readings, swing, random: -9999,
+    "impossible": lambda readings, swing, random: -1e7 + readings,
+    "error code": lambda readings, swing, random: -9999,
     "spiking": lambda readings, swing, random: readings + 10 * swing * (random.random(len(readings)) < 0.2),
     "noisy": lambda readings, swing, random: readings + random.normal(0, 0.7 * swing, len(readings)),
     "silent": lambda readings, swing, random: np.nan,

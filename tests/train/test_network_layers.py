@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from edgeshm.errors import InputError
-from edgeshm.forecasting.spec import Shape
-from edgeshm_train.networks import build, entry, input_weights, specify
+from edgeshm.model.manifest import Shape
+from edgeshm_train.networks import architecture, build, input_weights, specify
 from edgeshm_train.networks.attention import FullAttention, ProbSparse, sample_keys, sparse_count
 from edgeshm_train.networks.cpu import Dense, Dropout
 from edgeshm_train.networks.layers import CircularConvolution, Distilling, FeedForward, SqueezeExcitation
@@ -88,7 +88,10 @@ def test_informer_senet_has_the_papers_sizes():
     assert sparse == [(25, False), (25, False), (20, False), (30, True), (30, True)]
     assert network.encoder(torch.zeros(1, 144, 4)).shape == (1, 36, 256)
     assert 7.5e6 < sum(weight.numel() for weight in network.parameters()) < 7.6e6
-    assert (entry("informer-senet").training.learning_rate, entry("informer-senet").training.epochs) == (1e-4, 120)
+    assert (architecture("informer-senet").training.learning_rate, architecture("informer-senet").training.epochs) == (
+        1e-4,
+        120,
+    )
 
 
 def test_the_second_papers_transformer_has_its_sizes():

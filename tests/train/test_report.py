@@ -6,15 +6,15 @@ import pytest
 from torch import nn
 
 from browser import DESKTOP, PHONE, open_page
-from edgeshm.cleaning import GOOD
-from edgeshm.clock import HOUR
-from edgeshm.simulation import simulate
+from edgeshm.forecast.cleaning import GOOD
+from edgeshm.readings import Channel
+from edgeshm.readings.time import HOUR
 from edgeshm.site import Site
-from edgeshm.table import Channel
 from edgeshm_train import report, training
-from edgeshm_train.outcome import Outcome
 from edgeshm_train.report import forecasts, inputs, readings
+from edgeshm_train.report.outcome import Outcome
 from edgeshm_train.report.verdict import judge
+from edgeshm_train.simulation import simulate
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 

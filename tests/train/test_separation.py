@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vmdpy import VMD
 
-from edgeshm.clock import MINUTE
-from edgeshm.grid import choose_grid
-from edgeshm.separation import SeparationFit, mode_gains, thermal, thermal_gains
-from edgeshm.table import Channel, Table
+from edgeshm.forecast.separation import mode_gains, thermal, thermal_gains
+from edgeshm.model.manifest import SeparationFit
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.grid import choose_grid
+from edgeshm.readings.time import MINUTE
 from edgeshm_train.separation import fit_separation
 
 DAYS = np.arange(1440) / 144
@@ -20,7 +21,7 @@ def fitted(target, driver):
     table = Table(
         np.arange(1440) * 10 * MINUTE, np.column_stack([target, driver]), (Channel("S"), Channel("T", "driver"))
     )
-    return table, fit_separation(table, choose_grid(table))
+    return table, fit_separation(table, choose_grid(table), table.columns("target"))
 
 
 TABLE, FIT = fitted(SLOW + 3 * NOISE[0], SLOW + 0.1 * NOISE[1])

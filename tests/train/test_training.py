@@ -4,28 +4,27 @@ import numpy as np
 import pytest
 import torch
 
-from edgeshm.clock import DAY, HOUR, MINUTE, format_time
 from edgeshm.errors import InputError
-from edgeshm.folder import WEIGHTS
-from edgeshm.forecasting.forecaster import Forecaster
-from edgeshm.forecasting.prediction import compare_with, predict
-from edgeshm.forecasting.weather import Issues
-from edgeshm.forecasting.windows import Series
-from edgeshm.simulation import simulate
+from edgeshm.forecast import Forecaster
+from edgeshm.forecast.scoring import compare_with
+from edgeshm.forecast.views import predict
+from edgeshm.forecast.weather import WeatherForecasts
+from edgeshm.forecast.windows import Series
+from edgeshm.model import WEIGHTS
+from edgeshm.readings.time import DAY, HOUR, MINUTE, format_time
 from edgeshm.site import Site
 from edgeshm_train import prior
-from edgeshm_train.calibration import blend_weights
-from edgeshm_train.candidates import candidate
 from edgeshm_train.dataset import prepare
-from edgeshm_train.examples import Held
-from edgeshm_train.fitting import Plan, TorchRunner, fit, measure
-from edgeshm_train.folds import Folds
+from edgeshm_train.examples import EncodedExamples, Folds
+from edgeshm_train.fitting import TorchRunner, TrainingPlan, fit, measure
 from edgeshm_train.networks import load_network
 from edgeshm_train.prior.pretrain import pretrain
+from edgeshm_train.selection import blend_weights, candidate
+from edgeshm_train.simulation import simulate
 from edgeshm_train.summary import summarise
 from edgeshm_train.training import train
 from edgeshm_train.views import fit_channel_view
-from edgeshm_train.weather import simulate_issues, training_weather
+from edgeshm_train.weather import simulate_weather_forecasts, training_weather
 
 
 @pytest.fixture(scope="module")
@@ -70,8 +69,8 @@ def test_it_still_beats_yesterday_when_its_drivers_die(hourly):
 
 
 def test_weather_forecasts_cut_the_error_and_narrow_the_band(hourly):
-    issues = simulate_issues(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 0.7, 24)
-    plain, told = untuned_backtest(hourly), untuned_backtest(hourly, weather=Issues(issues, 12 * HOUR))
+    issues = simulate_weather_forecasts(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 0.7, 24)
+    plain, told = untuned_backtest(hourly), untuned_backtest(hourly, weather=WeatherForecasts(issues, 12 * HOUR))
     assert told.error < 0.85 * plain.error
     assert (told.upper - told.lower).mean() < (plain.upper - plain.lower).mean()
 
@@ -79,7 +78,7 @@ def test_weather_forecasts_cut_the_error_and_narrow_the_band(hourly):
 def test_only_fresh_weather_issued_by_the_origin_counts(hourly, tmp_path):
     settings, past = site(model="compact", weather={"driver": "temperature-1"}), hourly.rows(stop=12 * 24)
     model, now = train(past, settings, tmp_path / "model"), int(past.times[-1])
-    issues = simulate_issues(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 1, 24)
+    issues = simulate_weather_forecasts(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 1, 24)
     for text in (summarise(model.manifest), (model.folder / "report.html").read_text("utf-8")):
         assert "simulated weather" in text
 
@@ -276,8 +275,8 @@ def test_early_stopping_keeps_the_best_epoch():
             return future + self.level
 
     zeros, network = np.zeros((4, 1, 1), np.float32), Level()
-    plan = Plan(learning_rate=0.1, batch=4, epochs=50, loss="mae", annealed=False, patience=2)
-    fitted = fit(network, Held(zeros, zeros, zeros + 9), Held(zeros, zeros, zeros + 0.3), plan)
+    plan = TrainingPlan(learning_rate=0.1, batch=4, epochs=50, loss="mae", annealed=False, patience=2)
+    fitted = fit(network, EncodedExamples(zeros, zeros, zeros + 9), EncodedExamples(zeros, zeros, zeros + 0.3), plan)
     assert (fitted.best_epoch, fitted.steps) == (3, 5)
     assert network.level.item() == pytest.approx(0.3, abs=1e-3)
 

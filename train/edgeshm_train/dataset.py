@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeshm.alarms.offsets import apply_offsets
 from edgeshm.arrays import Floats, Ints
-from edgeshm.cleaning import Cleaner, CleaningFit
-from edgeshm.clock import DAY, MINUTE, format_duration
 from edgeshm.errors import InputError
-from edgeshm.grid import Grid, choose_grid, to_grid
-from edgeshm.roles import usable
-from edgeshm.separation import SeparationFit, thermal
+from edgeshm.files.diagnostics import diagnose
+from edgeshm.forecast.cleaning import Cleaner
+from edgeshm.forecast.separation import thermal
+from edgeshm.model.manifest import CleaningFit, SeparationFit
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.grid import Grid, choose_grid, to_grid
+from edgeshm.readings.time import DAY, MINUTE, format_duration
 from edgeshm.site import Site
-from edgeshm.table import Table
 from edgeshm_train.cleaning import fit_cleaning
 from edgeshm_train.separation import fit_separation
 
@@ -51,7 +51,7 @@ def read_rows(gridded: Table) -> Ints:
 
 
 def cut_at(gridded: Table, share: float) -> int:
-    """The row before which `share` of the readings lie. Outages count for nothing."""
+    """The row before which `share` of the readings lie. Outages are not counted."""
     rows = read_rows(gridded)
     return int(rows[int(share * len(rows))]) if share < 1 else len(gridded.times)
 
@@ -60,9 +60,9 @@ def prepare(table: Table, site: Site, fitted_share: float) -> Dataset:
     """`table` has its targets first. Cleaning and separation are fitted on its first `fitted_share`."""
     grid = choose_grid(table, site.step)
     _check_size(table, grid)
-    gridded = to_grid(apply_offsets(table, site), grid)
+    gridded = to_grid(site.usable(table), grid)
     _check_length(len(read_rows(gridded)), grid)
-    kept, left_out = usable(gridded)
+    kept, left_out = worth_training(gridded, site)
     for name, why in left_out.items():
         log.warning("Leaving out '%s': %s.", name, why)
     if left_out:
@@ -72,9 +72,10 @@ def prepare(table: Table, site: Site, fitted_share: float) -> Dataset:
         _check_length(len(read_rows(gridded)), grid)
 
     cut = cut_at(gridded, fitted_share)
-    cleaning = fit_cleaning(gridded.rows(stop=cut), grid)
+    cleaning = fit_cleaning(site.validity(kept, table.zone).without_impossible(gridded.rows(stop=cut)), grid)
     cleaned, flags = Cleaner(cleaning).run(gridded.values)
-    separation = fit_separation(replace(gridded, values=cleaned).rows(stop=cut), grid)
+    separated = gridded.columns("target").tolist() if site.train.predict == "thermal" else []
+    separation = fit_separation(replace(gridded, values=cleaned).rows(stop=cut), grid, separated)
     inputs, actual = cleaned, gridded.values
     if site.train.predict == "thermal":
         inputs = thermal(separation, cleaned)
@@ -102,3 +103,17 @@ def _check_length(rows: int, grid: Grid) -> None:
             f"Too little data: the targets have {rows / grid.per_day:.1f} days of readings, and training needs "
             f"{FEWEST_DAYS}. Give more files. A few weeks is best."
         )
+
+
+def worth_training(gridded: Table, site: Site) -> tuple[tuple[Channel, ...], dict[str, str]]:
+    """The channels to train on, and why each of the others is left out."""
+    left_out, validity = {}, site.validity(gridded.channels, gridded.zone)
+    for column, (channel, values) in enumerate(zip(gridded.channels, gridded.values.T, strict=True)):
+        found = diagnose(gridded.times, values, validity.is_impossible(column, values), gridded.zone)
+        if hopeless := [str(diagnostic) for diagnostic in found if diagnostic.hopeless]:
+            left_out[channel.name] = "; ".join(hopeless)
+    kept = tuple(channel for channel in gridded.channels if channel.name not in left_out)
+    if left_out and not any(channel.role == "target" for channel in kept):
+        reasons = "; ".join(f"'{name}' is {why}" for name, why in list(left_out.items())[:5])
+        raise InputError(f"No target has usable readings: {reasons}. Give other files, or name another with --target.")
+    return kept, left_out

@@ -15,13 +15,13 @@ from tqdm import tqdm
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError
-from edgeshm_train.examples import Batch, Examples, hold
+from edgeshm_train.examples import Batch, Examples, encode_sample
 
 Loss = Literal["mse", "rmse", "mae", "quantile"]
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """An epoch is one pass over the examples, or `epoch_steps` batches where that is fewer.
 
     With `annealed`, the rate warms up and then falls to zero; without, it is constant, as in the papers.
@@ -77,7 +77,7 @@ def measure(output: Tensor, truth: Tensor, loss: Loss) -> Tensor:
 
 
 def fit(
-    network: nn.Module, training: Examples, validation: Examples | None, plan: Plan, label: str | None = None
+    network: nn.Module, training: Examples, validation: Examples | None, plan: TrainingPlan, label: str | None = None
 ) -> Fitted:
     """Train in place, stopping early when `validation` stops improving. A `label` shows a progress bar."""
     began, device = time.perf_counter(), best_device()
@@ -88,7 +88,7 @@ def fit(
     epoch_steps = min(math.ceil(len(training) / plan.batch), plan.epoch_steps or len(training))
     total = plan.epochs * epoch_steps
     optimisers = _optimisers(parameters, plan)
-    held = None if validation is None else hold(validation, plan.validation_examples)
+    held = None if validation is None else encode_sample(validation, plan.validation_examples)
     batches, bfloat16 = _shuffled(len(training), plan.batch, plan.seed), has_bfloat16(device)
 
     def loss_on(batch: Batch) -> Tensor:
@@ -142,7 +142,7 @@ class TorchRunner:
         return self._network(*(torch.from_numpy(part).to(self._device) for part in (past, future))).cpu().numpy()
 
 
-def _optimisers(parameters: list[nn.Parameter], plan: Plan) -> list[torch.optim.Optimizer]:
+def _optimisers(parameters: list[nn.Parameter], plan: TrainingPlan) -> list[torch.optim.Optimizer]:
     matrices = [one for one in parameters if plan.muon and one.ndim == 2 and min(one.shape) >= 32]
     others = [one for one in parameters if not any(one is matrix for matrix in matrices)]
     adam = torch.optim.AdamW(others, weight_decay=plan.weight_decay, fused=True)

@@ -1,12 +1,15 @@
 """Finding each target's VMD modes, and which of them are thermal."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from vmdpy import VMD
 
 from edgeshm.arrays import Floats
-from edgeshm.grid import Grid
-from edgeshm.separation import SeparationFit, mode_gains
-from edgeshm.table import Table
+from edgeshm.forecast.separation import mode_gains
+from edgeshm.model.manifest import SeparationFit
+from edgeshm.readings import Table
+from edgeshm.readings.grid import Grid
 
 MODES = 4
 # All in cycles a day. The seasons, the weather and the day with its first harmonics are thermal on any bridge. A faster
@@ -21,13 +24,14 @@ _LONGEST_SPAN = 1008  # vmdpy keeps every iteration, so its time and memory grow
 _SHORTEST_SPAN = 32
 
 
-def fit_separation(cleaned: Table, grid: Grid) -> SeparationFit:
+def fit_separation(cleaned: Table, grid: Grid, columns: Sequence[int]) -> SeparationFit:
+    """VMD is slow, so only `columns` are fitted."""
     alpha = max(grid.per_day / _BANDWIDTH, 4.0) ** 2
     length = min(max(_SPAN_DAYS * grid.per_day, 2 * _SHORTEST_SPAN), _LONGEST_SPAN, len(cleaned.times)) // 2 * 2
     centres = np.full((len(cleaned.channels), MODES), np.nan)
     is_thermal = np.zeros(centres.shape)
     drivers = cleaned.columns("driver")
-    for column in cleaned.columns("target") if length >= _SHORTEST_SPAN else ():
+    for column in columns if length >= _SHORTEST_SPAN else ():
         span = _fullest_span(cleaned.values[:, column], length)
         signal = _standardised(cleaned.values[span, column])
         if not signal.any():

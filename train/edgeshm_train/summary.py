@@ -2,27 +2,19 @@
 
 import math
 
-from tabulate import tabulate
-
-from edgeshm.clock import format_duration, format_time
-from edgeshm.folder import Manifest
+from edgeshm.model.manifest import Manifest
+from edgeshm.readings.time import format_duration, format_time
+from edgeshm.text import terminal_table
 
 SIMULATED_WEATHER = "These figures rest on simulated weather forecasts. Real ones may be better or worse."
+_COLUMNS = {"target": "", "unit": "", "mean error": ".3g", "same as yesterday": ".3g"}
+_COLUMNS |= {"ratio": ".2f", "inside 90% band": ".0%"}
 
 
 def summarise(manifest: Manifest) -> str:
     scores, view = manifest.scores, manifest.forecast.view
     units = {channel.name: channel.unit for channel in manifest.channels}
-    rows, behind = [], []
-    for target in scores.targets:
-        ratio = target.error / target.yesterday if target.error is not None and target.yesterday else None
-        rows.append((target.name, units[target.name], target.error, target.yesterday, ratio, target.coverage))
-        if ratio is not None and ratio >= 1:
-            behind.append(target.name)
-    headers = ("target", "unit", "mean error", "same as yesterday", "ratio", "inside 90% band")
-    table = tabulate(
-        rows, headers, floatfmt=("", "", ".3g", ".3g", ".2f", ".0%"), missingval="-", disable_numparse=[0, 1]
-    )
+    rows = [(one.name, units[one.name], one.error, one.yesterday, one.ratio, one.coverage) for one in scores.targets]
     start, end = (format_time(time, manifest.zone) for time in (scores.start, scores.end))
     blend = " + ".join(f"{one.weight:.0%} {one.name}" for one in scores.candidates if one.weight)
     horizon = format_duration(view.horizon * view.step)
@@ -30,7 +22,7 @@ def summarise(manifest: Manifest) -> str:
         f"Model: {blend.removeprefix('100% ')}",
         f"{scores.origins} forecasts of {horizon} on rows held out from {start} to {end}:",
         "",
-        table,
+        terminal_table(_COLUMNS, rows),
         "",
     ]
     if math.isnan(scores.error):
@@ -42,7 +34,7 @@ def summarise(manifest: Manifest) -> str:
         )
     else:
         lines.append(f'The error is {1 - scores.error:.0%} below that of "same as yesterday".')
-        if behind:
+        if behind := [one.name for one in scores.targets if one.ratio >= 1]:
             lines.append(f"It does not beat it on {', '.join(behind)}.")
     if scores.simulated_weather:
         lines.append(SIMULATED_WEATHER)

@@ -5,28 +5,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from torch import nn
 
-from edgeshm.clock import DAY, format_duration
 from edgeshm.errors import InputError
-from edgeshm.folder import HISTORY_DAYS, Manifest, Model, check_replaceable, save_model
-from edgeshm.forecasting import spec
-from edgeshm.forecasting.bands import widen
-from edgeshm.forecasting.prediction import Backtest
-from edgeshm.forecasting.spec import ForecastFit, Scores, TargetScore, View
+from edgeshm.forecast.bands import widen
+from edgeshm.forecast.scoring import Backtest
+from edgeshm.forecast.views import View
+from edgeshm.model import HISTORY_DAYS, TrainedModel
+from edgeshm.model.manifest import CandidateScore, ForecastFit, Manifest, Scores
+from edgeshm.model.saving import check_replaceable, save_model
+from edgeshm.readings import Table
+from edgeshm.readings.time import DAY, format_duration
 from edgeshm.site import Site
-from edgeshm.table import Table
-from edgeshm_train.calibration import calibrate
-from edgeshm_train.candidates import SHARED_ACROSS_CHANNELS, candidate, candidate_names
 from edgeshm_train.dataset import Dataset, cut_at, prepare
 from edgeshm_train.detectors import fit_detectors
+from edgeshm_train.examples import Folds
 from edgeshm_train.fitting import TorchRunner
-from edgeshm_train.folds import Folds
-from edgeshm_train.networks import entry, save_weights
-from edgeshm_train.outcome import Outcome
+from edgeshm_train.networks import architecture, save_weights
 from edgeshm_train.report import render
-from edgeshm_train.selection import choose
+from edgeshm_train.report.outcome import Outcome
+from edgeshm_train.selection import SHARED_ACROSS_CHANNELS, calibrate, candidate, candidate_names, choose
 from edgeshm_train.views import fit_channel_view, fit_site_view
 from edgeshm_train.weather import training_weather, weather_column
 
@@ -36,7 +34,7 @@ _CUTS = (0.6, 0.8)
 _BAND_PRIOR_DAYS = 6
 
 
-def train(table: Table, site: Site, folder: Path) -> Model:
+def train(table: Table, site: Site, folder: Path) -> TrainedModel:
     """`table` holds the chosen channels, targets first. The folder is replaced only once all has gone well."""
     began = time.perf_counter()
     names = candidate_names(site.train.model)
@@ -101,7 +99,7 @@ def _view(dataset: Dataset, site: Site, name: str, cut: int) -> View:
         return fit_channel_view(inputs, _steps(settings.horizon, step), weather_column(dataset, site))
     if site.weather:
         raise InputError(f"The model '{name}' cannot use weather forecasts. Use --model auto, or remove [weather].")
-    paper = entry(name).training
+    paper = architecture(name).training
     context = _steps(settings.context, step) if settings.context else paper.context_points or DAY // step
     own_horizon = None if "horizon" in settings.model_fields_set else paper.horizon_points
     return fit_site_view(inputs, context, own_horizon or _steps(settings.horizon, step))
@@ -116,15 +114,8 @@ def _steps(duration: int, step: int) -> int:
 
 
 def _scores(
-    dataset: Dataset, backtest: Backtest, start: int, ranking: tuple[spec.Candidate, ...], simulated_weather: bool
+    dataset: Dataset, backtest: Backtest, start: int, ranking: tuple[CandidateScore, ...], simulated_weather: bool
 ) -> Scores:
-    figures = np.stack([*backtest.errors(), backtest.coverages()], 1)
-    targets = tuple(
-        TargetScore(name=name, error=error, yesterday=yesterday, coverage=coverage)
-        for name, (error, yesterday, coverage) in zip(
-            dataset.gridded.names, np.where(np.isnan(figures), np.array(None), figures).tolist(), strict=False
-        )
-    )
     times = dataset.gridded.times
     return Scores(
         start=int(times[start]),
@@ -132,7 +123,7 @@ def _scores(
         origins=len(backtest.origins),
         error=backtest.error,
         coverage=backtest.coverage,
-        targets=targets,
+        targets=backtest.target_scores(dataset.gridded.names),
         candidates=ranking,
         simulated_weather=simulated_weather,
     )

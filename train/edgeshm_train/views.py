@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from edgeshm.arrays import Floats
-from edgeshm.clock import DAY, HOUR
-from edgeshm.forecasting.channel_view import ChannelView
-from edgeshm.forecasting.daily import hourly
-from edgeshm.forecasting.site_view import SiteView
-from edgeshm.forecasting.windows import ROUNDING, mean, median
-from edgeshm.table import Table
+from edgeshm.arrays import Floats, mean, median
+from edgeshm.forecast.features import hourly
+from edgeshm.forecast.views import ChannelView, SiteView
+from edgeshm.forecast.windows import ROUNDING
+from edgeshm.readings import Table
+from edgeshm.readings.time import DAY, HOUR
 
 _MOST_DAYS = 90
 

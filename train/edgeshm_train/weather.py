@@ -6,14 +6,13 @@ import numpy as np
 from numpy.random import Generator
 
 from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import HOUR
 from edgeshm.errors import InputError, suggest
-from edgeshm.forecasting.archive import archived_weather
-from edgeshm.forecasting.spec import View
-from edgeshm.forecasting.weather import Issue, Issues
-from edgeshm.simulation import wander
+from edgeshm.forecast.views import View
+from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts, archived_weather
+from edgeshm.readings.time import HOUR
 from edgeshm.site import Site
 from edgeshm_train.dataset import Dataset
+from edgeshm_train.simulation import wander
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +20,9 @@ _ISSUED_EVERY = 6
 _LEAST_COVERED = 0.1
 
 
-def simulate_issues(random: Generator, times: Ints, measured: Floats, error: float, hours: int) -> list[Issue]:
+def simulate_weather_forecasts(
+    random: Generator, times: Ints, measured: Floats, error: float, hours: int
+) -> list[WeatherForecast]:
     """What was later measured, plus an error of spread `error` that varies over about half a day.
 
     One is issued every six hours, and each has its own error. Hours with no measurement nearby are left out.
@@ -39,7 +40,7 @@ def simulate_issues(random: Generator, times: Ints, measured: Floats, error: flo
     for start, wrong in zip(starts, errors, strict=True):
         rows = start + np.flatnonzero(known[start : start + length])
         if len(rows) > 1:
-            issues.append(Issue(int(hourly[start]), hourly[rows], values[rows] + wrong[rows - start]))
+            issues.append(WeatherForecast(int(hourly[start]), hourly[rows], values[rows] + wrong[rows - start]))
     return issues
 
 
@@ -53,14 +54,14 @@ def weather_column(dataset: Dataset, site: Site) -> int | None:
     return dataset.gridded.names.index(name)
 
 
-def training_weather(dataset: Dataset, site: Site, view: View) -> tuple[Issues | None, bool]:
+def training_weather(dataset: Dataset, site: Site, view: View) -> tuple[WeatherForecasts | None, bool]:
     """The weather forecasts to train with, and whether they are simulated."""
     if site.weather is None or view.weather_driver is None:
         return None, False
     settings, gridded = site.weather, dataset.gridded
     lack = "No weather archive"
     if settings.archive:
-        archived = Issues(archived_weather(site, gridded.zone), settings.stale_after)
+        archived = WeatherForecasts(archived_weather(site, gridded.zone), settings.stale_after)
         origins = np.linspace(gridded.times[0], gridded.times[-1], 200).astype(np.int64)
         covered = np.mean(~np.isnan(archived.outlook(origins, view.hours)[:, 0]))
         if covered >= _LEAST_COVERED:
@@ -68,5 +69,5 @@ def training_weather(dataset: Dataset, site: Site, view: View) -> tuple[Issues |
         lack = f"{settings.archive} has a usable forecast for {covered:.0%} of the readings' span"
     log.warning("%s, so training and its scores use simulated weather forecasts.", lack)
     random, measured = np.random.default_rng(site.train.seed), dataset.cleaned[:, view.weather_driver]
-    simulated = simulate_issues(random, gridded.times, measured, settings.error, view.hours)
-    return Issues(simulated, settings.stale_after), True
+    simulated = simulate_weather_forecasts(random, gridded.times, measured, settings.error, view.hours)
+    return WeatherForecasts(simulated, settings.stale_after), True

@@ -11,7 +11,7 @@ import select
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -48,15 +48,14 @@ class Session(NamedTuple):
 
     client_id: str
     will: Message
+    on_connected: Callable[[], None] = lambda: None
 
 
 class Link:
     """`subscriptions` maps topic filters to QoS. With a `session`, messages wait for `acknowledge`."""
 
     def __init__(self, settings: MqttSettings, subscriptions: Mapping[str, int], session: Session | None = None):
-        self.stale_topics: list[str] = []  # to drop from the stored session
         self.ready = False
-        self.connections = 0
         self.fault: str | None = None
         self.refusal: str | None = None
         self.waited_s = 0.0
@@ -65,6 +64,7 @@ class Link:
         self._password, self._tls = broker_password(settings), broker_tls(settings)
         self._client: paho.Client | None = None
         self._answered = self._accepted = False
+        self._stale_topics: list[str] = []
         self._failures = 0
         self._deadline = 0.0  # for the handshake while there is a client, else for the next attempt
         self._received: list[Message] = []
@@ -93,6 +93,15 @@ class Link:
         self.serve(0 if self._received else wait_s)
         received, self._received, self._received_bytes = self._received, [], 0
         return received
+
+    def listen(self, seconds: float) -> Iterator[Message]:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            yield from self.receive(0.1)
+
+    def forget_subscriptions(self, earlier: Iterable[str]) -> None:
+        """The broker's stored session still has the topics of an earlier site.toml."""
+        self._stale_topics = [topic for topic in earlier if topic not in self._subscriptions]
 
     def serve(self, wait_s: float) -> None:
         """Serve the network, connecting when needed. Waits at most `wait_s` for something to happen."""
@@ -208,7 +217,7 @@ class Link:
         """With no `reason`, the broker has given its own."""
         pause_s = min(0.1 * 2 ** min(self._failures, 10), _LONGEST_PAUSE_S)
         if self._settings.protocol == "auto":
-            # A 3.1.1 broker may refuse MQTT 5, hang up or say nothing, so any failed first handshake earns a second.
+            # A 3.1.1 broker may refuse MQTT 5, hang up or say nothing, so a failed handshake is tried again in 3.1.1.
             fall_back = self._client is not None and not self._accepted and self.protocol == paho.MQTTv5
             self.protocol = paho.MQTTv311 if fall_back else paho.MQTTv5
             if fall_back:
@@ -239,8 +248,8 @@ class Link:
             return
         # paho does not keep to the broker's Receive Maximum by itself.
         self._most_in_flight = min(_IN_FLIGHT, getattr(offer, "ReceiveMaximum", _IN_FLIGHT))
-        if self.stale_topics:
-            client.unsubscribe(self.stale_topics)
+        if self._stale_topics:
+            client.unsubscribe(self._stale_topics)
         if self._subscriptions:
             client.subscribe(list(self._subscriptions.items()))
         # A session's confirmation comes behind its backlog, and alarms must not wait for that. The broker acts on
@@ -258,8 +267,8 @@ class Link:
     def _become_ready(self) -> None:
         if self._session:
             log.info("Connected to %s.", self._settings.broker)
+            self._session.on_connected()
         self.ready, self.fault, self._failures = True, None, 0
-        self.connections += 1
 
     def _on_message(self, _client: paho.Client, _data: None, message: paho.MQTTMessage) -> None:
         if message.qos and self._session:

@@ -6,20 +6,20 @@ from math import isnan, nan
 import msgspec
 import numpy as np
 
-from edgeshm.alarms.events import Alarm, Finding, amount
-from edgeshm.alarms.readings import Steps
+from edgeshm.alarms import Alarm
 from edgeshm.arrays import Floats, Ints
-from edgeshm.quantities import is_temperature
-from edgeshm.table import Channel
+from edgeshm.detect import Finding, Steps, amount
+from edgeshm.readings import Channel
+from edgeshm.readings.quantities import is_temperature
+from edgeshm.site import Site
 
 
 class Context:
     """The temperature is that of the last closed step, so it does not depend on the order within a row."""
 
-    def __init__(self, channels: Sequence[Channel], limited: int) -> None:
-        """`limited` is the number of channels that have limits."""
+    def __init__(self, site: Site, channels: Sequence[Channel], temperature: float) -> None:
         self._thermometer = next(((i, channel) for i, channel in enumerate(channels) if is_temperature(channel)), None)
-        self._has_others, self.temperature = limited > 1, nan
+        self._has_others, self.temperature = sum(bool(own.limits) for own in site.channels.values()) > 1, temperature
 
     def keep(self, steps: Steps) -> tuple[Ints, Floats]:
         """The place and the temperature of each step."""

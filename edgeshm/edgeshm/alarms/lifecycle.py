@@ -1,14 +1,16 @@
-"""The life cycle of alarms, after ISA-18.2. A channel has one alarm of each kind, held up by one or more rules."""
+"""The life cycle of alarms, after ISA-18.2. A channel has one alarm of each kind, caused by one or more rules."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from edgeshm.alarms.events import Alarm, Command, Event, Finding, State
-from edgeshm.alarms.verdicts import DISAGREES
-from edgeshm.clock import DAY, HOUR, format_duration
+from edgeshm.alarms import Alarm, Command, Event, State
+from edgeshm.detect import Finding
+from edgeshm.detect.verdicts import DISAGREES
 from edgeshm.errors import InputError, suggest
+from edgeshm.readings import Channel
+from edgeshm.readings.time import DAY, HOUR, format_duration
 
 LONGEST_SHELF = 90 * DAY
 
@@ -17,14 +19,17 @@ _TOGETHER = {"structure": 3 * HOUR, "sensor": HOUR}
 _STRUCTURAL = ("limit", "shift", "drift")
 
 
-class Standing(msgspec.Struct):
+class LifeCycleState(msgspec.Struct):
     alarms: dict[str, Alarm] = {}
     groups: dict[str, tuple[str, int]] = {}
 
 
 class LifeCycle:
-    def __init__(self, site: str, units: Mapping[str, str], state: Standing) -> None:
-        self._site, self._units, self.state = site, units, state
+    def __init__(self, site: str, channels: Sequence[Channel], state: LifeCycleState) -> None:
+        self._site, self._units, self.state = site, {channel.name: channel.unit for channel in channels}, state
+
+    def alarms(self) -> Iterable[Alarm]:
+        return self.state.alarms.values()
 
     def take(self, finding: Finding) -> list[Event]:
         alarm = self.state.alarms.get(_key(finding))
@@ -59,7 +64,7 @@ class LifeCycle:
                 events.append(self._note(alarm, "acknowledged", time, f"Acknowledged {said}", command))
             elif command.action == "shelve":
                 alarm.shelved_for, alarm.acknowledged = command.duration, True
-                # A peak that has passed must not put its level on the shelf with the advisory that is left.
+                # Shelve only the level that is active now, and not that of a peak that has ended.
                 alarm.level = max((cause.level for cause in alarm.causes.values()), default=alarm.level)
                 message = f"Shelved for {format_duration(command.duration)} {said}"
                 events.append(self._note(alarm, "shelved", time, message, command))
@@ -68,7 +73,7 @@ class LifeCycle:
         return events
 
     def accept(self, command: Command, time: int, evidence: dict[str, float]) -> list[Event]:
-        """End the alarms that a channel's old baseline holds up. The act is journalled even if there are none."""
+        """End the alarms that are caused by a channel's old baseline. The act is recorded even if there are none."""
         message = f"New baseline accepted by {command.who}: {command.why}"
         findings = [
             Finding(time, command.channel, kind, "accepted", 1, message, evidence=evidence)
@@ -101,7 +106,7 @@ class LifeCycle:
         if not chosen:
             hint = "" if on_channel else suggest(command.channel, {alarm.event.channel for alarm in alarms})
             kind = f"{command.kind} " if command.kind else ""
-            raise InputError(f"No {kind}alarm stands on '{command.channel}'.{hint} `edgeshm alarms` lists them.")
+            raise InputError(f"There is no {kind}alarm on '{command.channel}'.{hint} `edgeshm alarms` lists them.")
         return chosen
 
     def _raise(self, alarm: Alarm, finding: Finding, group: str, command: Command | None = None) -> Event:
@@ -119,7 +124,7 @@ class LifeCycle:
         return self._raise(alarm, again, alarm.event.group, command)
 
     def _note(self, alarm: Alarm, state: State, time: int, message: str, command: Command | None) -> Event:
-        """An event that changes an alarm's standing, with no new reading behind it."""
+        """An event that is caused by a person or a timer, and not by a reading."""
         last = alarm.event
         evidence = {"follows": last.id}
         finding = Finding(time, last.channel, last.kind, last.rule, 0, message, last.value, last.expected, evidence)
@@ -174,7 +179,7 @@ def check_command(command: Command) -> None:
     if command.action in ("shelve", "accept") and not command.why.strip():
         raise InputError(f"The journal needs to know why you {command.action} this. Give a reason.")
     if command.action == "shelve" and not 0 < command.duration <= LONGEST_SHELF:
-        raise InputError(f"A shelf needs an expiry, at most {format_duration(LONGEST_SHELF)} away.")
+        raise InputError(f"Give a time to shelve for, of at most {format_duration(LONGEST_SHELF)}.")
 
 
 def _key(finding: Finding) -> str:

@@ -5,11 +5,11 @@ import sys
 
 import typer
 
-from edgeshm.cli import alarms, clean, compare, demo, export, fleet, forecast, gateway, inspect, train
+from edgeshm.cli import alarms, demo, export, files, fleet, gateway, replay, training
 from edgeshm.errors import InputError
 
 # The extra that brings each optional library.
-_EXTRAS = dict.fromkeys(("torch", "statsmodels", "vmdpy", "onnx", "tabulate", "scipy", "tqdm"), "train")
+_EXTRAS = dict.fromkeys(("torch", "statsmodels", "vmdpy", "onnx", "pebble", "scipy", "tqdm"), "train")
 _EXTRAS |= {"amqtt": "demo", "ray": "fleet"}
 
 app = typer.Typer(
@@ -19,8 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, inspect, clean, train, compare, export, forecast, alarms, gateway, fleet):
+for commands in (demo, files, training, export, replay, gateway, fleet):
     app.add_typer(commands.app)
+app.add_typer(alarms.app, name="alarms")
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from edgeshm.cli.options import Config, ModelPath
+from edgeshm.cli.options import ModelPath, UnusedConfig
 
 app = typer.Typer()
 
@@ -25,22 +25,20 @@ def export(
         Precision, typer.Option(help="auto takes the fastest that forecasts as well as fp32.")
     ] = Precision.auto,
     plugin: Annotated[bool, typer.Option(help="With --trt, run ProbSparse attention in the fused kernel.")] = True,
-    config: Config = None,
+    config: UnusedConfig = None,
 ) -> None:
     """Write a trained model's ONNX graph, which `forecast`, `replay` and `run` need."""
     from edgeshm.errors import InputError
-    from edgeshm.folder import GRAPH, open_model
-    from edgeshm.site import load_site
+    from edgeshm.model import GRAPH, open_model
     from edgeshm_export.engines import export_engine
     from edgeshm_export.graphs import Graphs, export_graphs
     from edgeshm_export.record import ENGINE
 
-    load_site(config)
     if trt and precision is Precision.int8:
         raise InputError("An engine is fp32 or fp16. Leave out --trt for int8 on the CPU, or choose another precision.")
     model = open_model(folder)
     graphs = Graphs(model)
-    model = export_graphs(model, graphs, precision.value)
+    model = export_graphs(model, precision.value, graphs)
     print(f"{folder / GRAPH} ({model.manifest.export['precision']})")
     if trt:
         model = export_engine(model, graphs, precision.value, plugin=plugin)
@@ -51,13 +49,10 @@ def export(
 def bench(
     folder: ModelPath,
     seconds: Annotated[float, typer.Option(min=0, max=600, help="How long to time each row.")] = 1,
-    config: Config = None,
+    config: UnusedConfig = None,
 ) -> None:
     """Print a model's latency and error for each back end and precision on this machine."""
-    from edgeshm.folder import open_model
-    from edgeshm.site import load_site
+    from edgeshm.model import open_model
     from edgeshm_export.bench import bench
 
-    load_site(config)
-    for line in bench(open_model(folder), seconds=seconds):
-        print(line, flush=True)
+    print(bench(open_model(folder), seconds=seconds))

@@ -9,25 +9,20 @@ import typer
 from edgeshm.cli import options
 
 if TYPE_CHECKING:
-    from edgeshm.folder import Model
-    from edgeshm.site.fleet import FleetSettings
+    from edgeshm.model import TrainedModel
+    from edgeshm.site.training import FleetSettings
 
 app = typer.Typer()
 fleet = typer.Typer(help="Train and watch many sites.", no_args_is_help=True)
 app.add_typer(fleet, name="fleet")
 log = logging.getLogger(__name__)
 
-WorkerCount = Annotated[int | None, typer.Option("--workers", metavar="N", min=1, help="The most jobs to run at once.")]
-RayAddress = Annotated[
-    str | None, typer.Option("--ray", metavar="HOST:PORT", help="Use this Ray cluster, not this machine's cores.")
-]
-
 
 @fleet.command("train")
 def train(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Holds a folder with a site.toml for each site.")],
-    workers: WorkerCount = None,
-    ray: RayAddress = None,
+    workers: options.WorkerCount = None,
+    ray: options.RayAddress = None,
     replace: Annotated[
         list[str] | None, typer.Option(metavar="SITE", help="A site's folder, or a glob, to retrain with no trial.")
     ] = None,
@@ -53,11 +48,11 @@ def train(
         raise typer.Exit(1)
 
 
-def export_model(model: "Model", settings: "FleetSettings") -> "Model":
+def export_model(model: "TrainedModel", settings: "FleetSettings") -> "TrainedModel":
     """Runs on the workers, which import it by name."""
-    from edgeshm_export.graphs import Graphs, export_graphs
+    from edgeshm_export.graphs import export_graphs
 
-    return export_graphs(model, Graphs(model), settings.precision)
+    return export_graphs(model, settings.precision)
 
 
 @fleet.command("status")
@@ -74,11 +69,11 @@ def status(
     """List every gateway's state and alarms, from the central broker under [mqtt] in --config."""
     from edgeshm.errors import InputError
     from edgeshm.site import load_site
-    from edgeshm_device.fleet import gateways, retained_messages, status_json, status_lines
+    from edgeshm_device.admin.fleet import gateways, retained_messages, status_json, status_lines
 
     mqtt, trained = load_site(config).mqtt, {}
     if folder:
-        from edgeshm_train.fleet.sites import trained_models
+        from edgeshm_train.fleet import trained_models
 
         trained = trained_models(folder, config)
     found = gateways(retained_messages(mqtt, wait), trained)

@@ -7,12 +7,10 @@ from typing import Annotated
 
 import typer
 
-from edgeshm.cli import operator
-from edgeshm.cli.operator import SERVICE_STATE, State, current_user
-from edgeshm.cli.options import Config, Files, ModelPath
+from edgeshm.cli.alarms import SERVICE_STATE, State, current_user
+from edgeshm.cli.options import Config, Files, ModelPath, UnusedConfig
 
 app = typer.Typer()
-app.add_typer(operator.app, name="alarms")
 log = logging.getLogger(__name__)
 
 OptionalModel = Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="An exported model folder.")]
@@ -29,49 +27,49 @@ def run(state: State, model: OptionalModel = None, config: Config = None) -> Non
 @app.command("publish")
 def publish(
     files: Files,
-    speed: Annotated[float, typer.Option(min=0, metavar="N", help="Times real time; 0 is as fast as possible.")] = 600,
+    speed: Annotated[
+        float, typer.Option(min=0, metavar="N", help="Times faster than real time. 0 is as fast as possible.")
+    ] = 600,
     force: Annotated[bool, typer.Option("--force", help="Publish even though real sensors feed the site.")] = False,
     config: Config = None,
 ) -> None:
     """Play logger files to the broker as if they were live sensors."""
     from edgeshm.files import read_files
     from edgeshm.site import load_site
-    from edgeshm_device.playback import play
+    from edgeshm_device.admin.publish import play
 
     site = load_site(config)
-    sent = play(read_files(files, site, keep_strays=True), site, speed, force=force)
+    sent = play(read_files(files, site, raw=True), site, speed, force=force)
     log.info("Published %d readings to %s.", sent, site.mqtt.broker)
 
 
 @app.command("deploy")
 def deploy(model: ModelPath, state: State = SERVICE_STATE, config: Config = None) -> None:
     """Test a model and make it the gateway's. One that fails changes nothing."""
-    from edgeshm.folder import open_model
+    from edgeshm.model import open_model
     from edgeshm.monitor import Monitor
     from edgeshm.site import load_site
-    from edgeshm_device.state.folder import check_state
-    from edgeshm_device.state.models import ModelShelf
+    from edgeshm_device.storage.folder import check_state
+    from edgeshm_device.storage.models import InstalledModels
 
     check_state(state)
     opened = open_model(model)
     Monitor(load_site(config), opened)
-    _await_model(state, ModelShelf(state).deploy(opened, log.warning).edition)
+    _await_model(state, InstalledModels(state).deploy(opened, log.warning).edition)
 
 
 @app.command("rollback")
-def rollback(state: State = SERVICE_STATE, config: Config = None) -> None:
+def rollback(state: State = SERVICE_STATE, config: UnusedConfig = None) -> None:
     """Go back to the gateway's previous model."""
-    from edgeshm.site import load_site
-    from edgeshm_device.state.folder import check_state
-    from edgeshm_device.state.models import ModelShelf
+    from edgeshm_device.storage.folder import check_state
+    from edgeshm_device.storage.models import InstalledModels
 
-    load_site(config)
     check_state(state)
-    _await_model(state, ModelShelf(state).roll_back(log.warning).edition)
+    _await_model(state, InstalledModels(state).roll_back(log.warning).edition)
 
 
 def _await_model(state: Path, edition: str) -> None:
-    from edgeshm_device.requests import await_model
+    from edgeshm_device.storage.requests import await_model
 
     print(await_model(state, edition))
 
@@ -89,8 +87,8 @@ def doctor(
     """Check a gateway's settings, broker, sensors, clock, disk, model and GPU. Exits 1 if any check fails."""
     from edgeshm.site import load_site
     from edgeshm.text import one_line
-    from edgeshm_device.doctor import examine
-    from edgeshm_device.requests import Request, ask
+    from edgeshm_device.admin.doctor import examine
+    from edgeshm_device.storage.requests import Request, ask
 
     failed = False
     for finding in examine(load_site(config), model, state, listen):
@@ -106,17 +104,15 @@ def report(
     output: Annotated[Path, typer.Option("-o", "--output", metavar="report.html")],
     month: Annotated[datetime | None, typer.Option(formats=["%Y-%m"], help="By default the last whole month.")] = None,
     state: State = SERVICE_STATE,
-    config: Config = None,
+    config: UnusedConfig = None,
 ) -> None:
     """Write a month's page: availability, extremes against limits, forecast skill, and alarms."""
     from edgeshm.atomic import write_atomically
-    from edgeshm.site import load_site
-    from edgeshm_device.pages.monthly import monthly_page
-    from edgeshm_device.state.folder import visiting
+    from edgeshm_device.console.monthly import monthly_page
+    from edgeshm_device.storage.folder import visiting
 
-    load_site(config)
-    with visiting(state) as store:
-        write_atomically(output, monthly_page(store, month).encode())
+    with visiting(state) as database:
+        write_atomically(output, monthly_page(database, month).encode())
     log.info("Wrote %s.", output)
 
 
@@ -127,27 +123,25 @@ def extract(
     start: Annotated[str | None, typer.Option("--from", metavar="TIME")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
     state: State = SERVICE_STATE,
-    config: Config = None,
+    config: UnusedConfig = None,
 ) -> None:
     """Copy a gateway's readings to a file that `train` and `replay` read, and its journal to another."""
-    from edgeshm.clock import parse_time
     from edgeshm.errors import InputError
-    from edgeshm.site import load_site
-    from edgeshm_device.extract import write_journal, write_readings
-    from edgeshm_device.state.folder import visiting
-    from edgeshm_device.state.store import FOREVER
-    from edgeshm_device.state.summary import stored_setup
+    from edgeshm.readings.stamps import parse_time
+    from edgeshm_device.admin.extract import write_journal, write_readings
+    from edgeshm_device.storage import FOREVER
+    from edgeshm_device.storage.folder import visiting
+    from edgeshm_device.storage.setup import stored_setup
 
-    load_site(config)
     if output is None and journal is None:
         raise InputError("Give -o for the readings, --journal for the journal, or both.")
-    with visiting(state) as store:
-        _, zone = stored_setup(store)
+    with visiting(state) as database:
+        _, zone = stored_setup(database)
         span = parse_time(start, zone) if start else -FOREVER, parse_time(until, zone) + 1 if until else FOREVER
         if journal:
-            log.info("Wrote %d events to %s.", write_journal(store, journal, *span), journal)
+            log.info("Wrote %d events to %s.", write_journal(database, journal, *span), journal)
         if output:
-            log.info("Wrote %d readings to %s.", write_readings(store, output, *span), output)
+            log.info("Wrote %d readings to %s.", write_readings(database, output, *span), output)
 
 
 @app.command("service")
@@ -159,7 +153,7 @@ def service(
     """Write the systemd unit that runs this install as a gateway."""
     from edgeshm.atomic import write_atomically
     from edgeshm.site import load_site
-    from edgeshm_device.install.unit import out_of_reach, unit
+    from edgeshm_device.admin.install import out_of_reach, unit
 
     site = load_site(config)
     text = unit(output.stem if output else "edgeshm", site, config, model)
@@ -182,7 +176,7 @@ def broker_config(
     """Write a Mosquitto configuration with persistence, a large queue, access lists and a bridge."""
     from edgeshm.atomic import write_atomically
     from edgeshm.site import load_site
-    from edgeshm_device.install.broker import broker_files
+    from edgeshm_device.admin.install import broker_files
 
     for name, text in broker_files(load_site(config), output, sensors=sensors, central=central).items():
         write_atomically(output / name, text.encode())

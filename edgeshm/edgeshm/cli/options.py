@@ -21,3 +21,21 @@ Batch = Annotated[int | None, typer.Option(metavar="N", help="Windows in each tr
 LearningRate = Annotated[float | None, typer.Option(metavar="RATE")]
 Seed = Annotated[int | None, typer.Option(metavar="N")]
 Sizes = Annotated[list[str] | None, typer.Option("--size", metavar="KEY=VALUE", help="A size, such as width=64.")]
+
+
+WorkerCount = Annotated[int | None, typer.Option("--workers", metavar="N", min=1, help="The most jobs to run at once.")]
+RayAddress = Annotated[
+    str | None, typer.Option("--ray", metavar="HOST:PORT", help="Use this Ray cluster, not this machine's cores.")
+]
+Start = Annotated[str | None, typer.Option("--from", metavar="TIME", help="Where to start. Earlier rows are history.")]
+
+
+def _checked(config: Path | None) -> Path | None:
+    from edgeshm.site import load_site
+
+    load_site(config)
+    return config
+
+
+# For commands that use none of its settings. They still report a faulty file.
+UnusedConfig = Annotated[Path | None, typer.Option("--config", metavar="site.toml", callback=_checked)]

@@ -11,16 +11,16 @@ import pyarrow as pa
 from edgeshm.arrays import Floats, Ints
 from edgeshm.files import limits
 from edgeshm.files.arrow import coded, has_text
-from edgeshm.files.clocks import Clock, find_clocks, stated_zone
-from edgeshm.files.header import Column, Header, find_header
+from edgeshm.files.formats import EXTRACT_COLUMNS, ReadPlan, Sheet, as_text
+from edgeshm.files.layout import CellKind, Column, Header, find_header
 from edgeshm.files.notes import NoReadings, Notes
 from edgeshm.files.numerals import Notation, find_notation, numeral
-from edgeshm.files.sample import Kind
 from edgeshm.files.series import Labels, is_label_name
-from edgeshm.files.sheet import Plan, Sheet, as_text
-from edgeshm.files.stamps import UNREAD, Stamps
-from edgeshm.files.writing import plain_cell
+from edgeshm.files.time_columns import TimeColumns, find_time_columns, stated_zone
+from edgeshm.files.timestamps import Stamps
+from edgeshm.readings.stamps import UNREAD
 from edgeshm.site.files import FileSettings
+from edgeshm.text import plain_cell
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Extract:
     """The rows of one sheet in the file's order, as far as one time column times them.
 
     `zone` is the one that the header states. `unread` are the lines with a cell that could not be read.
+    With `named_rows`, the column "channel" gives each row's channel, as in the files of `edgeshm extract`.
     """
 
     path: Path
@@ -39,21 +40,28 @@ class Extract:
     numbers: list[tuple[Column, Floats]]
     labels: list[Labels]
     unread: list[int]
+    named_rows: bool = False
 
 
 def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]:
+    if sheet.from_extract:
+        settings = FileSettings(header_line=sheet.head_lines[0] or None, time=("time",), decimal=".")
     header = find_header(sheet, settings)
-    samples = [column.sample for column in header.columns if column.kind is Kind.NUMBER]
+    # The same columns count too after a spreadsheet has saved the file again.
+    named_rows = tuple(map(str.lower, header.cells)) == EXTRACT_COLUMNS and not (settings.series or settings.name_by)
+    if named_rows:
+        settings = settings.model_copy(update={"series": (2, 4)})
+    samples = [column.sample for column in header.columns if column.kind is CellKind.NUMBER]
     if settings.decimal is None:
         notation = find_notation(samples, sheet.separator, sheet.place)
     else:
         notation = Notation(settings.decimal, grouped=True)
-    clocks = find_clocks(header, notation, settings, sheet.place, notes)
+    clocks = find_time_columns(header, notation, settings, sheet.place, notes)
     notes.add_lines(sheet.place, "skipped rows above the first one with a readable time", header.strays)
     numeric, labelled = _sorted_columns(header, clocks, settings, sheet.place, notes)
     counted = [column for clock in clocks for column in clock.numbers]
     stamped = [column for clock in clocks for column in clock.texts]
-    plan = Plan(
+    plan = ReadPlan(
         first=header.first,
         width=len(header.columns),
         numbers={column.index: column.unit for column in numeric + counted},
@@ -95,7 +103,9 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
         owned = [(column, values) for column, values in owned if column.name or not np.isnan(values).all()]
         zone = stated_zone(clock, header)
         rows = np.frombuffer(lines, np.int32)
-        extracts.append(Extract(sheet.path, sheet.title, sheet.place, zone, times, rows, owned, labels, failed))
+        extracts.append(
+            Extract(sheet.path, sheet.title, sheet.place, zone, times, rows, owned, labels, failed, named_rows)
+        )
     if not any(found.numbers for found in extracts):
         raise NoReadings(
             f"{sheet.place} has times but no column of numbers. "
@@ -113,7 +123,7 @@ def _label_codes(texts: pa.Array, known: dict[str, int]) -> Ints:
 
 
 def _sorted_columns(
-    header: Header, clocks: list[Clock], settings: FileSettings, place: str, notes: Notes
+    header: Header, clocks: list[TimeColumns], settings: FileSettings, place: str, notes: Notes
 ) -> tuple[list[Column], list[Column]]:
     """The columns of readings, and those whose labels may say which sensor a row belongs to."""
     timing = {column.index for clock in clocks for column in clock.columns}
@@ -123,9 +133,9 @@ def _sorted_columns(
         if column.index in timing:
             continue
         mixed = is_label_name(column.name) and any(isinstance(c, str) and not numeral(c) for c in column.sample)
-        if column.index in named or column.kind is Kind.TEXT or mixed:
+        if column.index in named or column.kind is CellKind.TEXT or mixed:
             labelled.append(column)
-        elif column.kind in (Kind.NUMBER, Kind.BLANK):
+        elif column.kind in (CellKind.NUMBER, CellKind.BLANK):
             numeric.append(_described(column, clocks[0]))
         elif column.name:
             left_out.append(column.name)
@@ -134,8 +144,8 @@ def _sorted_columns(
     return numeric, labelled
 
 
-def _described(column: Column, clock: Clock) -> Column:
-    """With the unit typed in its cells, and a name for the unnamed columns that are plainly no readings."""
+def _described(column: Column, clock: TimeColumns) -> Column:
+    """With the unit typed in its cells, and a name for the unnamed columns that are clearly not readings."""
     numerals = [found for cell in column.sample if (found := numeral(as_text(cell)))]
     typed = Counter(unit for _, unit in numerals)
     if typed and (unit := typed.most_common(1)[0][0]):

@@ -1,4 +1,4 @@
-"""How much the reader takes on. Past a limit it refuses before doing the work."""
+"""The reader's size limits. A larger input is refused before the work is done."""
 
 from edgeshm.errors import InputError
 

@@ -8,22 +8,22 @@ from itertools import pairwise
 import numpy as np
 
 from edgeshm.arrays import Bools, Floats, Ints
-from edgeshm.clock import DAY, format_time
 from edgeshm.errors import InputError
 from edgeshm.files import limits
 from edgeshm.files.notes import Notes
-from edgeshm.files.pieces import Piece, Readings
-from edgeshm.quantities import standard_unit
-from edgeshm.table import Channel, Table
+from edgeshm.files.pieces import ChannelValues, Piece
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.quantities import standard_unit
+from edgeshm.readings.time import DAY, format_time
 
-Sources = dict[str, list[tuple[Piece, Readings]]]
+Sources = dict[str, list[tuple[Piece, ChannelValues]]]
 
 _YEAR = 366 * DAY
 _CONFLICT = "a time came again with other values, and the first were kept"
 
 
 def by_channel(pieces: Sequence[Piece], name_by: str | None, notes: Notes) -> Sources:
-    """Where each channel's readings lie. Like-named columns are one channel unless they cover the same days twice."""
+    """Where each channel's readings lie. Columns with the same name are one channel, unless their days overlap."""
     sources: Sources = defaultdict(list)
     for piece in pieces:
         for readings in piece.channels:
@@ -33,16 +33,16 @@ def by_channel(pieces: Sequence[Piece], name_by: str | None, notes: Notes) -> So
     for name, found in sources.items():
         by = name_by or _told_apart_by(found, spans)
         if by != (name_by or "column"):
-            message = f"like-named columns cover the same times with other values, so each is named by its {by}"
+            message = f"columns with the same name cover the same times with other values, so each is named by its {by}"
             notes.add(str(found[0][0].path), f"{message} (`name_by` under [files])")
         stems = _stems([piece for piece, _ in found]) if by == "file" else []
         for index, (piece, readings) in enumerate(found):
             prefix = stems[index] if by == "file" else piece.title if by == "sheet" else ""
-            named[f"{prefix}.{name}" if prefix else name].append((piece, readings))
+            named[f"{prefix}.{name}" if prefix and not piece.named_rows else name].append((piece, readings))
     return named
 
 
-def _told_apart_by(found: list[tuple[Piece, Readings]], spans: dict[int, tuple[int, int]]) -> str:
+def _told_apart_by(found: list[tuple[Piece, ChannelValues]], spans: dict[int, tuple[int, int]]) -> str:
     for (one, first), (other, second) in pairwise(sorted(found, key=lambda source: spans[id(source[0])])):
         (start, end), (other_start, other_end) = spans[id(one)], spans[id(other)]
         together, either = min(end, other_end) - other_start, max(end, other_end) - start
@@ -63,7 +63,7 @@ def _stems(pieces: list[Piece]) -> list[str]:
     return next((names for names in (stems, folders) if len(set(names)) > 1), [piece.path.stem for piece in pieces])
 
 
-def unit_of(name: str, found: list[tuple[Piece, Readings]]) -> str:
+def unit_of(name: str, found: list[tuple[Piece, ChannelValues]]) -> str:
     stated = [(piece.place, readings.unit) for piece, readings in found if readings.unit]
     known = {standard_unit(unit): (place, unit) for place, unit in stated if standard_unit(unit)}
     if len(known) > 1:
@@ -105,6 +105,15 @@ def merge(
     for piece in pieces:
         _report(piece, placed[id(piece)].conflicts, notes)
     return Table(times[sound], values.T[sound], tuple(channels), zone)
+
+
+def restore_error_codes(table: Table, sources: Sources) -> None:
+    """Put the error codes back in place, wherever no file has a reading for that time."""
+    for column, name in enumerate(table.names):
+        for times, codes in (readings.error_codes for _, readings in sources[name] if readings.error_codes):
+            rows = np.searchsorted(table.times, times)
+            free = np.isnan(table.values[rows, column]) & np.isfinite(codes)
+            table.values[rows[free], column] = codes[free]
 
 
 class _Placement:

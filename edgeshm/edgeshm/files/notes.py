@@ -37,7 +37,7 @@ class Notes:
         self._places.setdefault(message, {}).setdefault(place, []).append(np.asarray(lines, np.int64))
 
     def add_lines(self, place: str, message: str, lines: list[int] | Ints) -> None:
-        """A note that is due only if it concerns some line."""
+        """Adds nothing if there are no lines."""
         if len(lines):
             self.add(place, message, lines)
 

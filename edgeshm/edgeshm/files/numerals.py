@@ -1,4 +1,4 @@
-"""Numbers as people and loggers write them, and the values that stand for no reading."""
+"""Numbers as people and loggers write them, and the words that mean "no reading"."""
 
 import math
 import re
@@ -11,7 +11,7 @@ import numpy as np
 
 from edgeshm.arrays import Floats
 from edgeshm.errors import InputError
-from edgeshm.quantities import standard_unit
+from edgeshm.readings.quantities import standard_unit
 
 Cell = str | float
 
@@ -20,12 +20,6 @@ NO_READING = frozenset(
     infinity -infinity #n/a #nv #div/0! #value! #ref! #num! #name? #null! err error over
     overrange 无 空""".split()  # noqa: SIM905
 ) | {""}
-# Rows of nines, Campbell's 6999 and 7999, catman's -1000000, and a full 16-bit converter. A positive 999 or 9999 is not
-# here: it may be a real overload, which limits must see.
-_NINES = (999, 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 9999.999)
-_EITHER_SIGN = (6999, 7999, 99999, 99999.9, 999999, 9999999)
-_SENTINELS = np.array([*_EITHER_SIGN, *np.negative([*_NINES, *_EITHER_SIGN, 888.88, 1e6, 32768]), 32767, 65535])
-_OVERFLOW = 1e30
 
 _EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
 _NUMBER = re.compile(rf"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+|\d{{1,3}}(?:[.,' ]\d{{3}})+(?:[.,]\d*)?){_EXPONENT}", re.ASCII)
@@ -35,7 +29,7 @@ _OTHER = {".": ",", ",": "."}
 
 
 def numeral(text: str) -> tuple[str, str] | None:
-    """The number in a cell, in ASCII with a leading sign, and the unit typed beside it. None if it is no number."""
+    """The number in a cell, in ASCII with a leading sign, and the unit typed beside it. None if it is not a number."""
     if len(text) > 60:
         return None
     if _NUMBER.fullmatch(text):
@@ -56,7 +50,7 @@ class Notation:
     grouped: bool = False
 
     def read(self, text: str, unit: str = "") -> float | None:
-        """NaN for a word that means no reading; None for anything else that is no number in `unit`."""
+        """NaN for a word that means no reading; None for anything else that is not a number in `unit`."""
         found = numeral(text)
         if found is None:
             return math.nan if text.strip().lower() in NO_READING else None
@@ -120,26 +114,3 @@ def find_notation(columns: Sequence[Sequence[Cell]], separator: str, place: str)
     if odd:
         raise InputError(f"{place}: the mark in '{odd[0]}' may be a decimal mark or separate thousands. {fix}")
     return Notation(usual)
-
-
-def blank_sentinels(values: Floats, missing: Sequence[float] | None) -> list[float]:
-    """Replace the logger's stand-ins for no reading with NaN, in place, and return the ones found.
-
-    Unless the user lists them, a value such as -999 is kept where the reading before it is close by.
-    """
-    low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    if max(-low, high) >= _OVERFLOW:
-        values[np.abs(values) >= _OVERFLOW] = np.nan
-    possible = _SENTINELS if missing is None else np.array(missing)
-    possible = possible[(possible >= low - 1e-3) & (possible <= high + 1e-3)]
-    if not len(possible):
-        return []
-    # A logger that stores single precision rounds its own sentinel.
-    suspect = np.isin(values.astype(np.float32), possible.astype(np.float32))
-    places = np.flatnonzero(suspect)
-    if missing is None and len(places) and len(sound := np.flatnonzero(~suspect & ~np.isnan(values))):
-        before = values[sound[np.maximum(np.searchsorted(sound, places) - 1, 0)]]
-        places = places[np.abs(before - values[places]) > 0.1 * np.abs(values[places])]
-    found = np.unique(values[places]).tolist()
-    values[places] = np.nan
-    return found

@@ -1,18 +1,20 @@
 """What `edgeshm inspect` says about a set of files."""
 
-import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import MINUTE, SECOND, format_duration, format_time
-from edgeshm.files.reader import Record
-from edgeshm.table import Channel, Table
-from edgeshm.troubles import Trouble, find_troubles
+from edgeshm.files import ReadResult
+from edgeshm.files.diagnostics import Diagnostic, diagnose
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.time import MINUTE, SECOND, format_duration, format_time
+from edgeshm.readings.validity import Validity
+from edgeshm.site import Site
+from edgeshm.text import terminal_table
 
-_BARS = "▁▂▃▄▅▆▇█"
+_BARS, _GAP = "▁▂▃▄▅▆▇█", "·"
 _SPARKLINE_WIDTH = 24
 _MOST_ROWS_JUDGED = 250_000
 
@@ -29,36 +31,37 @@ class ChannelOverview:
     high: float | None
     coverage: float
     sparkline: str
-    troubles: list[Trouble]
+    diagnostics: list[Diagnostic]
 
     @property
     def hopeless(self) -> bool:
-        return any(trouble.hopeless for trouble in self.troubles)
+        return any(diagnostic.hopeless for diagnostic in self.diagnostics)
 
 
 def usual_interval(times: Ints) -> int:
     return int(np.median(np.diff(times))) if len(times) > 1 else 0
 
 
-def overview(record: Record) -> list[ChannelOverview]:
-    table = record.table
-    return [
-        _overview(table, channel, column, record.reasons[channel.name])
-        for channel, column in zip(table.channels, table.values.T, strict=True)
-    ]
+def overview(record: ReadResult, site: Site) -> list[ChannelOverview]:
+    validity = site.validity(record.table.channels, record.table.zone)
+    table = validity.screened(record.table)
+    return [_overview(table, validity, at, record.reasons[name]) for at, name in enumerate(table.names)]
 
 
-def _overview(table: Table, channel: Channel, column: Floats, reason: str) -> ChannelOverview:
+def _overview(table: Table, validity: Validity, at: int, reason: str) -> ChannelOverview:
+    channel, column = table.channels[at], table.values[:, at]
+    impossible = validity.is_impossible(at, column)
     seen = np.flatnonzero(~np.isnan(column))
     if not len(seen):
-        troubles = find_troubles(channel, table.times, column, table.zone)
-        return ChannelOverview(channel, reason, 0, None, None, None, 0.0, " " * _SPARKLINE_WIDTH, troubles)
+        diagnostics = diagnose(table.times, column, impossible, table.zone)
+        return ChannelOverview(channel, reason, 0, None, None, None, 0.0, _GAP * _SPARKLINE_WIDTH, diagnostics)
     judged = seen[:: len(seen) // _MOST_ROWS_JUDGED + 1]
     times = table.times[judged]
     usual = usual_interval(times)
     gaps = np.diff(times)
     covered = (np.where(gaps > 1.5 * usual, usual, gaps).sum() + usual) / max(np.ptp(table.times) + usual, 1)
     rows = np.union1d(judged, [0, len(column) - 1]) if len(judged) < len(seen) else slice(None)
+    ignored = channel.role == "ignored"
     return ChannelOverview(
         channel=channel,
         reason=reason,
@@ -68,21 +71,19 @@ def _overview(table: Table, channel: Channel, column: Floats, reason: str) -> Ch
         high=float(np.nanmax(column)),
         coverage=float(covered) if len(column) > 1 else 1.0,
         sparkline=_sparkline((times - table.times[0]) / (np.ptp(table.times) + 1), column[judged]),
-        troubles=[]
-        if channel.role == "ignored"
-        else find_troubles(channel, table.times[rows], column[rows], table.zone),
+        diagnostics=[] if ignored else diagnose(table.times[rows], column[rows], impossible[rows], table.zone),
     )
 
 
 def _sparkline(positions: Floats, readings: Floats) -> str:
-    """The median of each stretch of the span, and a space where there is none."""
+    """The median of each stretch of the span, and a dot where there is none."""
     stretches = np.split(readings, np.searchsorted(positions, np.arange(1, _SPARKLINE_WIDTH) / _SPARKLINE_WIDTH))
     levels = np.array([np.sort(stretch)[len(stretch) // 2] if len(stretch) else np.nan for stretch in stretches])
     heights = (levels - np.nanmin(levels)) / (np.nanmax(levels) - np.nanmin(levels) or 1) * (len(_BARS) - 1)
-    return "".join(" " if np.isnan(height) else _BARS[round(height)] for height in heights)
+    return "".join(_GAP if np.isnan(height) else _BARS[round(height)] for height in heights)
 
 
-def as_json(record: Record, channels: list[ChannelOverview]) -> dict[str, Any]:
+def as_json(record: ReadResult, channels: list[ChannelOverview]) -> dict[str, Any]:
     table = record.table
     return {
         "rows": len(table.times),
@@ -101,7 +102,7 @@ def as_json(record: Record, channels: list[ChannelOverview]) -> dict[str, Any]:
                 "max": one.high,
                 "coverage": round(one.coverage, 4),
                 "reason": one.reason,
-                "troubles": [str(trouble) for trouble in one.troubles],
+                "troubles": [str(diagnostic) for diagnostic in one.diagnostics],
                 "usable": not one.hopeless,
             }
             for one in channels
@@ -117,27 +118,17 @@ def span_sentence(table: Table) -> str:
     return f"{len(table.times):,} rows from {start} to {end}{every if interval else ''}."
 
 
-def as_text(record: Record, channels: list[ChannelOverview]) -> str:
-    rows = [("channel", "role", "unit", "coverage", "range", "start to end", "remarks")]
+def as_text(record: ReadResult, channels: list[ChannelOverview]) -> str:
+    columns = {"channel": "", "role": "", "unit": "", "coverage": ".0%", "range": "", "start to end": "", "remarks": ""}
+    rows = []
     for one in channels:
         extent = "" if one.low is None else f"{one.low:.5g} to {one.high:.5g}"
-        remarks = one.reason if one.channel.role == "ignored" else "; ".join(map(str, one.troubles))
+        remarks = one.reason if one.channel.role == "ignored" else "; ".join(map(str, one.diagnostics))
         remarks += " (training leaves it out)" * (one.hopeless and one.channel.role != "ignored")
         channel = one.channel
-        rows.append((channel.name, channel.role, channel.unit, f"{one.coverage:.0%}", extent, one.sparkline, remarks))
-    cells = [["".join(letter if letter.isprintable() else " " for letter in cell) for cell in row] for row in rows]
-    widths = [min(max(map(_shown_width, column)), 48) for column in zip(*cells, strict=True)]
-    lines = [
-        "  ".join(cell + " " * (width - _shown_width(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-        for row in cells
-    ]
+        rows.append((channel.name, channel.role, channel.unit, one.coverage, extent, one.sparkline, remarks))
     table = record.table
     targets, drivers, ignored = (len(table.columns(role)) for role in ("target", "driver", "ignored"))
     zone = f"Times are in {table.zone}." if table.zone else "The times have no zone; `timezone` in site.toml gives one."
     counts = f"Targets: {targets}. Drivers: {drivers}. Ignored: {ignored}."
-    return "\n".join([span_sentence(table), zone, counts, "", *lines])
-
-
-def _shown_width(text: str) -> int:
-    """Chinese characters take two places on a terminal."""
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+    return "\n".join([span_sentence(table), zone, counts, "", terminal_table(columns, rows)])

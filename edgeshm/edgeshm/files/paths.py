@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from edgeshm.errors import InputError, suggest
-from edgeshm.files.delimited import DelimitedSheet
-from edgeshm.files.sheet import Sheet
+from edgeshm.files.formats import Sheet
+from edgeshm.files.formats.delimited import DelimitedSheet
 from edgeshm.site.files import FileSettings
 
 _SUFFIXES = {
@@ -70,17 +70,17 @@ def _logger_files(folder: Path) -> list[Path]:
 
 
 def open_sheets(path: Path, settings: FileSettings) -> Iterator[Sheet]:
-    """Goes by content, not by name. Each library is imported only when a file needs it, to keep start-up short."""
+    """The content gives the format. Each library is imported only when a file needs it, to keep start-up short."""
     magic = b""
     if path.is_file():  # a pipe can be read only once
         with path.open("rb") as file:
             magic = file.read(4)
     if magic == b"PAR1":
-        from edgeshm.files.parquet import ParquetSheet
+        from edgeshm.files.formats.parquet import ParquetSheet
 
         yield ParquetSheet(path)
     elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        from edgeshm.files.workbook import open_workbook
+        from edgeshm.files.formats.workbook import open_workbook
 
         yield from open_workbook(path, settings)
     else:

@@ -10,24 +10,25 @@ import numpy as np
 from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError
 from edgeshm.files import limits
-from edgeshm.files.dates import date_orders
 from edgeshm.files.extract import Extract
-from edgeshm.files.header import Column
+from edgeshm.files.layout import Column
 from edgeshm.files.notes import Notes
-from edgeshm.files.numerals import blank_sentinels
 from edgeshm.files.series import Labels, find_series, is_unit_name, is_value_name, label_at, numbered, series_codes
-from edgeshm.files.stamps import is_dated
-from edgeshm.files.zones import to_utc
-from edgeshm.quantities import unit_in
+from edgeshm.files.timestamps import date_orders, is_dated, to_utc
+from edgeshm.readings.quantities import unit_in
+from edgeshm.readings.validity import ErrorCodes
 from edgeshm.site import Site
 
 
 @dataclass
-class Readings:
+class ChannelValues:
+    """`error_codes` are the times and values of those that were taken out of `values`."""
+
     name: str
     unit: str
     heading: str
     values: Floats
+    error_codes: tuple[Ints, Floats] | None = None
 
 
 @dataclass
@@ -39,7 +40,8 @@ class Piece:
     place: str
     times: Ints
     lines: Ints
-    channels: list[Readings]
+    channels: list[ChannelValues]
+    named_rows: bool
 
 
 def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[list[Piece], str | None]:
@@ -50,15 +52,19 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
     zone = _common_zone(extracts, site)
 
     if site.files.series is None:
-        # A file with one sensor's rows is named like its fellows that have several.
-        series = [find_series(t, found.labels, found.numbers) for found, t in zip(extracts, times, strict=True)]
+        # A file with one sensor's rows names its channel in the same way as the files that have several.
+        series = [
+            find_series(t, found.labels, found.numbers)
+            for found, t in zip(extracts, times, strict=True)
+            if not found.named_rows
+        ]
         keys = {labels.column.name or labels.column.index + 1 for found in series for labels in found}
     else:
         keys = set(site.files.series)
-    pieces = []
+    pieces, error_codes = [], ErrorCodes(site.files.missing)
     for found, local in zip(extracts, times, strict=True):
         clock = site.files.timezone or found.zone or site.timezone
-        for rows, channels in _split(found, keys, notes):
+        for rows, channels in _split(found, {2} if found.named_rows else keys, notes):
             own, lines, zoned = local[rows], found.lines[rows], found.stamps.zoned[rows]
             if clock and not zoned.any():
                 own = to_utc(own, lines, clock, found.place, notes)
@@ -66,9 +72,11 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
                 own = own.copy()
                 own[~zoned] = to_utc(own[~zoned], lines[~zoned], clock, found.place, notes)
             for channel in channels:
-                for value in blank_sentinels(channel.values, site.files.missing):
-                    notes.add(found.place, f"read {value:.7g} as no reading (`missing` under [files])")
-            pieces.append(Piece(found.path, found.title, found.place, own, lines, channels))
+                if (codes := error_codes.find(channel.values)).any():
+                    channel.error_codes, channel.values[codes] = (own[codes], channel.values[codes]), np.nan
+                    for value in np.unique(channel.error_codes[1])[:8]:
+                        notes.add(found.place, f"read {value:.7g} as an error code (`missing` under [files])")
+            pieces.append(Piece(found.path, found.title, found.place, own, lines, channels, found.named_rows))
     return [piece for piece in pieces if len(piece.times)], zone
 
 
@@ -76,7 +84,7 @@ def _dated(found: Extract, times: Ints, notes: Notes) -> Ints:
     """Drops the rows with no time from `found`, and gives the times of the rest."""
     dated = is_dated(times)
     unread = np.isin(found.lines, found.unread)
-    notes.add_lines(found.place, "cells that are no number were read as gaps", found.lines[unread & dated])
+    notes.add_lines(found.place, "cells that are not numbers were read as gaps", found.lines[unread & dated])
     if dated.all():
         return times
     undated, count = np.flatnonzero(~dated), int(dated.sum())
@@ -110,7 +118,7 @@ def _common_zone(extracts: Sequence[Extract], site: Site) -> str | None:
     return zoned[0].zone or zoned[0].stamps.zone if zoned else None
 
 
-def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple[Ints | slice, list[Readings]]]:
+def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple[Ints | slice, list[ChannelValues]]]:
     """The rows and channels of each series. `found` gives up its numbers, so that they are held only once."""
 
     def is_key(column: Column) -> bool:
@@ -128,7 +136,7 @@ def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple
     if not series:
         yield (
             slice(None),
-            [Readings(n, c.unit, c.heading, values) for n, (c, values) in zip(names, numbers, strict=True)],
+            [ChannelValues(n, c.unit, c.heading, values) for n, (c, values) in zip(names, numbers, strict=True)],
         )
         return
 
@@ -138,7 +146,8 @@ def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple
     groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]) if len(codes) else []
     limits.check_columns(len(groups) * len(numbers), found.place)
     by = " and ".join(f"'{labels.column.name or labels.column.index + 1}'" for labels in series)
-    notes.add(found.place, f"split the rows into series by {by} (`series` under [files])")
+    if not found.named_rows:
+        notes.add(found.place, f"split the rows into series by {by} (`series` under [files])")
     plain = [column.index for column, _ in numbers if is_value_name(column)]
     for rows in groups:
         label = label_at(series, rows[0])
@@ -146,7 +155,9 @@ def _split(found: Extract, keys: set[str | int], notes: Notes) -> Iterator[tuple
         for name, (column, values) in zip(names, numbers, strict=True):
             alone = plain == [column.index]
             unit = column.unit or (label_at(units, rows[0]) or unit_in(label) if alone or len(names) == 1 else "")
-            channel = Readings((label if alone else f"{label}.{name}") if label else name, unit, name, values[rows])
+            channel = ChannelValues(
+                (label if alone else f"{label}.{name}") if label else name, unit, name, values[rows]
+            )
             if not np.isnan(channel.values).all():
                 channels.append(channel)
         yield rows, channels
@@ -158,7 +169,7 @@ def _refuse_garbled(series: Sequence[Labels], place: str) -> None:
 
 
 def _distinct_names(columns: Sequence[Column], title: str) -> list[str]:
-    """Names stay as written. Twins take their heading; failing that, the later ones take their unit or a number."""
+    """Names stay as written. Equal names get their heading; if that is not enough, their unit or a number."""
     names = [column.name or f"column {column.index + 1}" for column in columns]
     if title and not title.lower().startswith("sheet"):  # a bare number means little without its sheet's name
         names = [title + name if name.isdigit() else name for name in names]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeshm.arrays import Bools, Floats, Ints
-from edgeshm.clock import HOUR
 from edgeshm.files import limits
-from edgeshm.files.header import Column
-from edgeshm.quantities import words
+from edgeshm.files.layout import Column
+from edgeshm.readings.quantities import words
+from edgeshm.readings.time import HOUR
 
 _LABEL_NAME = re.compile(
     r"(array |measur\w+ )?(sensor|channel|gauge|gage|instrument|device|node|station|point|pier|location|tag|series"

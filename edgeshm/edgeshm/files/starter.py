@@ -3,17 +3,11 @@
 import json
 
 from edgeshm.files.overview import ChannelOverview, span_sentence
+from edgeshm.readings import Table
 from edgeshm.site import Site
-from edgeshm.table import Table
+from edgeshm.site.files import FileSettings
 
-_FILE_KEYS = {
-    "date_order": ('"dmy"', "or mdy or ymd, for dates like 03/04/25"),
-    "decimal": ('","', "the decimal mark"),
-    "time": ('["Date", "Time"]', "the column or columns that hold the time"),
-    "timezone": ('"+01:00"', "if the logger's clock is not the site's, such as one with no daylight saving"),
-    "missing": ("[-9999]", "the values that mean no reading"),
-    "series": ('"Sensor"', "the column that says which sensor a row belongs to"),
-}
+_SUGGESTED_FILE_KEYS = ("date_order", "decimal", "time", "timezone", "missing", "series")
 
 
 def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> str:
@@ -31,11 +25,11 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
         "[mqtt]",
         '# broker = "mqtts://broker.local:8883"',
         "",
-        "[files]  # needed only where a file leaves something open",
+        "[files]  # needed only where a file can be read in two ways",
     ]
     given = site.files.model_dump(mode="json", exclude_defaults=True)
     lines += [f"{key} = {toml_value(value)}" for key, value in given.items()]
-    lines += [f"# {key} = {example}  # {why}" for key, (example, why) in _FILE_KEYS.items() if key not in given]
+    lines += [_suggestion(key) for key in _SUGGESTED_FILE_KEYS if key not in given]
     lines += [
         "",
         '# A "target" is forecast and watched, a "driver" explains the targets, and an "ignored" channel is left out.',
@@ -47,7 +41,7 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
         if channel.role == "ignored":
             continue
         lines.append(f"unit = {toml_value(channel.unit)}" if channel.unit else '# unit = "mm"')
-        lines += [f"# {trouble}" for trouble in one.troubles]
+        lines += [f"# {diagnostic}" for diagnostic in one.diagnostics]
         if channel.role == "target" and one.low is not None and one.high is not None:
             margin = (one.high - one.low) / 2
             above, below = one.high + margin, one.low - margin
@@ -56,6 +50,12 @@ def starter_site(table: Table, channels: list[ChannelOverview], site: Site) -> s
     return "\n".join(lines) + "\n"
 
 
+def _suggestion(key: str) -> str:
+    setting = FileSettings.model_fields[key]
+    assert setting.examples
+    return f"# {key} = {setting.examples[0]}  # {setting.description}"
+
+
 def toml_value(value: object) -> str:
-    """JSON's strings, numbers and lists are also TOML's, but for one control character."""
+    """JSON's strings, numbers and lists are also TOML's, except for one control character."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

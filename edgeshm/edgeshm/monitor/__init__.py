@@ -6,27 +6,27 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgeshm.alarms import Alarm, Command, Event
 from edgeshm.alarms.context import Context
-from edgeshm.alarms.detectors import Detectors
-from edgeshm.alarms.events import ALL_CHANNELS, Alarm, Command, Event, Finding, Placed
-from edgeshm.alarms.lifecycle import LifeCycle, Standing, check_command
-from edgeshm.alarms.limits import OUTSIDE_VALID, Limits
-from edgeshm.alarms.outlook import Outlook
-from edgeshm.alarms.readings import Readings, Rewind, Steps
-from edgeshm.alarms.sentences import Sentences
-from edgeshm.alarms.silence import SILENT, Silence
-from edgeshm.alarms.verdicts import Verdicts
-from edgeshm.clock import format_time
+from edgeshm.alarms.lifecycle import LifeCycle, LifeCycleState, check_command
+from edgeshm.arrays import ChannelMap
+from edgeshm.detect import ALL_CHANNELS, Finding, Placed, Readings, Rewind, Steps
+from edgeshm.detect.error_codes import ERROR_CODE, ErrorCodeWatch
+from edgeshm.detect.forecast_limits import ForecastLimits
+from edgeshm.detect.hourly import Detectors
+from edgeshm.detect.limits import OUTSIDE_VALID, Limits
+from edgeshm.detect.silence import SILENT, Silence
+from edgeshm.detect.verdicts import Verdicts
 from edgeshm.errors import InputError
-from edgeshm.folder import Model
-from edgeshm.forecasting.forecaster import Forecast
-from edgeshm.forecasting.weather import Issue
-from edgeshm.monitor.handover import restore_faults, restore_readings
-from edgeshm.monitor.history import additions, with_hours
+from edgeshm.forecast import Forecast
+from edgeshm.forecast.weather import WeatherForecast
+from edgeshm.model import TrainedModel
+from edgeshm.model.runner import Runner
+from edgeshm.monitor.history import added_since, with_hours
 from edgeshm.monitor.intake import Intake
 from edgeshm.monitor.snapshot import Snapshot, decode, encode
-from edgeshm.monitor.steps import NEVER
-from edgeshm.runner import Runner
+from edgeshm.readings.time import format_time
+from edgeshm.readings.validity import offset_at
 from edgeshm.site import Site
 
 
@@ -38,22 +38,23 @@ class Monitor:
     def __init__(
         self,
         site: Site,
-        model: Model | None = None,
+        model: TrainedModel | None = None,
         runner: Runner | None = None,
         snapshot: bytes | bytearray | None = None,
     ) -> None:
         self._site, self._model, self._runner = site, model, runner
-        self._intake = Intake(site, model)
-        self.channels, self.grid, self.zone = self._intake.channels, self._intake.grid, self._intake.zone
+        self._intake = intake = Intake(site, model)
+        self.channels, self.grid, self.zone = intake.channels, intake.grid, intake.zone
         saved = decode(snapshot) if snapshot else None
-        units = {channel.name: channel.unit for channel in self.channels}
-        self._life = LifeCycle(site.name, units, saved.standing if saved else Standing())
-        self._limits = Limits(site, self.channels, saved.limits if saved else {})
+        self._error_codes = ErrorCodeWatch(intake.validity.codes, self.channels)
+        self._limits = Limits(site, self.channels, intake.validity, saved.limits if saved else {})
         self._silence = Silence(site, self.channels, self.grid)
-        self._verdicts = saved.verdicts if saved else Verdicts()
-        self._outlook, self._detectors = self._new_outlook(), self._new_detectors()
-        self._context = Context(self.channels, sum(bool(settings.limits) for settings in site.channels.values()))
-        self._ticked = 0
+        self._context = Context(site, self.channels, saved.temperature if saved else np.nan)
+        self._life = LifeCycle(site.name, self.channels, saved.standing if saved else LifeCycleState())
+        # With no model, these are kept as they are until one comes back.
+        self._saved_verdicts = saved.verdicts if saved else Verdicts()
+        self._detectors, self._forecasts = self._new_detectors(self._saved_verdicts), self._new_forecasts()
+        self._ticked = saved.ticked if saved else 0
         if saved:
             self._restore(saved)
 
@@ -68,30 +69,22 @@ class Monitor:
         number = self._intake.trust.last_step
         return None if number is None else self.grid.time(number)
 
-    @property
-    def forecast_fault(self) -> str | None:
-        """Why the last forecast that was asked for failed."""
-        return self._outlook.fault if self._outlook else None
-
     def column(self, name: str) -> int | None:
         return self._intake.columns.get(name)
 
     def read(self, times: ArrayLike, columns: ArrayLike, values: ArrayLike) -> list[Event]:
-        """Readings in the order of their arrival."""
-        found: list[tuple[int, int, Finding]] = []
-        pieces = self._intake.read(np.asarray(times, np.int64), np.asarray(columns, np.intp), np.asarray(values, float))
-        closed = []
-        for piece in pieces:
+        """Raw readings, in the order of their arrival."""
+        times, columns = np.asarray(times, np.int64), np.asarray(columns, np.intp)
+        values, code_findings = self._error_codes.take(times, columns, np.asarray(values, float))
+        found, closed = [(place, False, finding) for place, finding in code_findings], []
+        for piece in self._intake.read(times, columns, values):
             if isinstance(piece, Steps):
                 closed.append(self._context.keep(piece))
             found += [(place, isinstance(piece, Steps), finding) for place, finding in self._examine(piece)]
         found.sort(key=lambda entry: entry[:2])
-        temperatures, alarms = (
-            self._context.temperatures(closed, [entry[0] for entry in found]),
-            self._life.state.alarms,
-        )
+        temperatures = self._context.temperatures(closed, [place for place, _, _ in found])
         return self._announce(
-            self._context.add(finding, temperature, alarms.values())
+            self._context.add(finding, temperature, self._life.alarms())
             for (_, _, finding), temperature in zip(found, temperatures, strict=True)
         )
 
@@ -113,13 +106,12 @@ class Monitor:
             raise InputError("No model is loaded, so there is no baseline to accept. Start the gateway with one.")
         return self._life.accept(command, time, {"moved": self._detectors.accept(command.channel)})
 
-    def weather(self, issue: Issue) -> list[Event]:
-        if self._outlook:
-            self._outlook.forecaster.take_weather(issue)
-        return []
+    def weather(self, forecast: WeatherForecast) -> None:
+        if self._forecasts:
+            self._forecasts.take_weather(forecast)
 
     def system(self, subject: str, message: str | None, level: int = 2, time: int | None = None) -> list[Event]:
-        """Raise a `system` alarm, or with no message clear it. Saying the same again gives no event."""
+        """Raise a `system` alarm, or with no message clear it. Repeating it gives no event."""
         time = self._now() if time is None else time
         return self._announce([Finding(time, subject, "system", "", level if message else 0, message or "")])
 
@@ -134,41 +126,47 @@ class Monitor:
         return self._announce(gone)
 
     def forecast(self) -> Forecast | None:
-        """From the newest closed step, on the scale of the raw readings."""
-        made = self._outlook.forecast() if self._outlook and self.origin is not None else None
-        return made and in_raw_units(made, self._intake)
+        """From the newest closed step, on the scale of the raw readings. Raises ForecastError if the runner fails."""
+        return (
+            in_raw_units(self._forecasts.forecast(), self._intake)
+            if self._forecasts and self.origin is not None
+            else None
+        )
 
     def standing(self) -> list[Alarm]:
         """Active, unacknowledged and shelved alarms, the most urgent first."""
-        return sorted(self._life.state.alarms.values(), key=lambda a: (not a.active, -a.level, a.raised))
-
-    def latest(self) -> dict[str, tuple[int, float]]:
-        """The time and value of each channel's newest reading."""
-        heard = np.flatnonzero(self._intake.open.state.newest > NEVER).tolist()
-        return {self.channels[column].name: self._intake.raw(column) for column in heard}
+        return sorted(self._life.alarms(), key=lambda a: (not a.active, -a.level, a.raised))
 
     def snapshot(self) -> bytearray:
-        intake, outlook = self._intake, self._outlook
+        intake, (latest, error_codes) = self._intake, self._error_codes.state()
+        recent, forecaster = self._forecasts.state() if self._forecasts else (None, None)
         saved = Snapshot(
             model=self._model.id if self._model else None,
             names=list(intake.columns),
             step=self.grid.step,
             phase=self.grid.phase,
-            added=additions(intake),
+            added=self._added(),
             ticked=self._ticked,
             temperature=self._context.temperature,
             trust=intake.trust,
             open=intake.open.state,
-            latest=intake.latest,
+            latest=latest,
+            error_codes=error_codes,
             limits=self._limits.state(),
             heard=self._silence.state,
             standing=self._life.state,
-            verdicts=self._verdicts,
+            verdicts=self._verdicts(),
             watching=self._detectors.state() if self._detectors else None,
-            recent=outlook.recent if outlook else None,
-            forecaster=outlook.forecaster.state() if outlook else None,
+            recent=recent,
+            forecaster=forecaster,
         )
         return encode(saved)
+
+    def _added(self) -> dict[str, list[tuple[int, float]]]:
+        return {self.channels[column].name: added for column, added in self._intake.added.items()}
+
+    def _verdicts(self) -> Verdicts:
+        return self._detectors.verdicts() if self._detectors else self._saved_verdicts
 
     def _now(self) -> int:
         return self._ticked if self.time is None else self.time + self._silence.state.idle
@@ -187,12 +185,11 @@ class Monitor:
             message = f"Reading time went back from {was} to {now}. Check the logger's clock."
             for level, words in ((2, message), (0, "")):
                 yield piece.place, Finding(piece.time, "reading time", "system", "", level, words)
-            blank = self._silence.empty()
-            blank.silent, self._silence.state = self._silence.state.silent, blank
-            self._outlook, self._detectors = self._new_outlook(), self._new_detectors()
+            self._silence.rewind()
+            self._detectors, self._forecasts = self._new_detectors(self._verdicts()), self._new_forecasts()
 
     def _examine_with_model(self, steps: Steps) -> Iterable[Placed]:
-        for check in (self._detectors, self._outlook):
+        for check in (self._detectors, self._forecasts):
             yield from check.take(steps) if check else ()
 
     def _announce(self, findings: Iterable[Finding]) -> list[Event]:
@@ -205,47 +202,53 @@ class Monitor:
             return f"sensor/{cause.channel}/{cause.rule}" in self._limits.state()
         if cause.kind in ("limit", "forecast"):
             watched = f"limit/{cause.channel}/{cause.rule}" in self._limits.state()
-            return watched and (cause.kind == "limit" or self._outlook is not None)
-        return cause.channel in self._intake.columns if cause.rule == SILENT else self._verdicts.holds(cause)
+            return watched and (cause.kind == "limit" or self._forecasts is not None)
+        return (
+            cause.channel in self._intake.columns
+            if cause.rule in (SILENT, ERROR_CODE)
+            else self._verdicts().holds(cause)
+        )
 
-    def _new_outlook(self) -> Outlook | None:
+    def _new_forecasts(self) -> ForecastLimits | None:
         if not (self._model and self._runner):
             return None
         causes = [cause for alarm in self.standing() for cause in alarm.causes.values() if cause.kind == "forecast"]
         warned = {(cause.channel, cause.rule) for cause in causes}
-        return Outlook(self._site, self._model, self._runner, self.channels, self._intake.rescale, warned)
+        modelled = self.channels[: len(self._model.manifest.channels)]
+        return ForecastLimits(self._site, self._model, self._runner, modelled, self._intake.rescale, warned)
 
-    def _new_detectors(self) -> Detectors | None:
+    def _new_detectors(self, verdicts: Verdicts) -> Detectors | None:
         if not self._model:
             return None
-        manifest = self._model.manifest
-        say = Sentences(manifest.detectors, self.channels, self.grid, self.zone, self._model.id, self._intake.added)
-        self._verdicts.adopt(self._model.id, manifest.detectors, manifest.channels)
-        return Detectors(manifest.detectors, manifest.channels, self.grid, self._site.alarms, self._verdicts, say)
+        modelled = self.channels[: len(self._model.manifest.channels)]
+        return Detectors(self._model, modelled, self._site.alarms, self.zone, self._intake.added, verdicts)
 
     def _restore(self, saved: Snapshot) -> None:
-        intake, outlook, detectors = self._intake, self._outlook, self._detectors
-        self._ticked, self._context.temperature = saved.ticked, saved.temperature
-        restore_readings(saved, intake, self._silence.state)
+        """The snapshot may be from other channels, offsets or another model."""
+        intake, forecasts, detectors = self._intake, self._forecasts, self._detectors
+        channels = ChannelMap(saved.names, list(intake.columns))
+        same_grid = (saved.step, saved.phase) == (self.grid.step, self.grid.phase)
+        offsets = np.array([added_since(saved, intake, name, saved.trust.clock or 0) for name in intake.columns], float)
+        self._error_codes.restore(saved.latest, saved.error_codes, channels)
+        reopened_at = intake.restore(saved.trust, saved.open, channels, offsets, same_grid=same_grid)
+        self._silence.restore(saved.heard, channels, same_grid=same_grid, reopened_at=reopened_at)
         if not (self._model and detectors):
             return
-        unchanged = saved.model == self._model.id and saved.added == additions(intake)
-        if unchanged and saved.watching and (saved.forecaster or not outlook):
+        unchanged = saved.model == self._model.id and saved.added == self._added()
+        if unchanged and saved.watching and (saved.forecaster or not forecasts):
             detectors.restore(saved.watching)
-            if outlook and saved.recent and saved.forecaster:
-                outlook.recent = saved.recent
-                outlook.forecaster.restore(saved.forecaster)
+            if forecasts and saved.recent and saved.forecaster:
+                forecasts.restore(saved.recent, saved.forecaster)
         elif self.time is not None:
-            intake.history, intake.trust.last_step = with_hours(self._model, intake, saved), None
-            for steps in intake.recall(0):
+            for steps in intake.start_over(with_hours(self._model, intake, saved)):
                 list(self._examine_with_model(steps))
-            intake.history = self._model.history
-            restore_faults(saved, intake, detectors)
+            if saved.watching and same_grid:
+                detectors.inherit(saved.watching, channels, offsets)
 
 
 def in_raw_units(forecast: Forecast, intake: Intake) -> Forecast:
     columns = [intake.columns[channel.name] for channel in forecast.channels]
-    added = np.array([intake.added(column, forecast.origin) for column in columns])
+    added = np.array([offset_at(intake.added, column, forecast.origin) for column in columns])
     channels = tuple(intake.channels[column] for column in columns)
     return replace(
         forecast,

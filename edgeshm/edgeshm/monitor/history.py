@@ -1,37 +1,35 @@
 """The steps that fill a monitor's windows before its first reading: the model's, a file's, or an earlier monitor's."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from edgeshm.alarms.hours import Cadence
-from edgeshm.alarms.offsets import apply_offsets, offset_table
-from edgeshm.arrays import Floats
-from edgeshm.clock import DAY
-from edgeshm.folder import HISTORY_DAYS, Model
-from edgeshm.forecasting.windows import mean
-from edgeshm.grid import Grid, to_grid
+from edgeshm.arrays import ChannelMap, Ints, mean
+from edgeshm.detect.hours import Cadence
+from edgeshm.model import HISTORY_DAYS, TrainedModel
 from edgeshm.monitor.intake import Intake
-from edgeshm.monitor.snapshot import Snapshot, carry
+from edgeshm.monitor.snapshot import Snapshot
+from edgeshm.readings import Table
+from edgeshm.readings.grid import Grid, to_grid
+from edgeshm.readings.time import DAY
+from edgeshm.readings.validity import offset_at, offset_table
 from edgeshm.site import Site
-from edgeshm.table import Table
 
 HISTORY = HISTORY_DAYS * DAY
 
 
-def with_rows(site: Site, model: Model, earlier: Table, start: int) -> Table:
+def with_rows(site: Site, model: TrainedModel, earlier: Table, start: int) -> Table:
     """The model's history, continued and overlaid by the last weeks of raw readings before `start`."""
     grid, kept = model.manifest.grid, model.history
     earlier = earlier.rows(start=int(np.searchsorted(earlier.times, start - _span(model) - DAY)))
     if not len(earlier.times):
         return kept
-    earlier = offset_table(apply_offsets(earlier.select(kept.channels), site), Intake(site, model).rescale)
-    gridded = to_grid(earlier, grid)
-    return _overlaid(model, start, kept, gridded)
+    earlier = offset_table(site.usable(earlier.select(kept.channels)), Intake(site, model).rescale)
+    return _overlaid(model, start, kept, to_grid(earlier, grid))
 
 
-def with_hours(model: Model, intake: Intake, saved: Snapshot) -> Table:
+def with_hours(model: TrainedModel, intake: Intake, saved: Snapshot) -> Table:
     """The model's history, continued by the hourly means of a monitor that had another model or other offsets."""
     if not saved.watching or saved.watching.memory.hour is None:
         return model.history
@@ -42,18 +40,17 @@ def with_hours(model: Model, intake: Intake, saved: Snapshot) -> Table:
     if pending.hour is not None:
         ends, means = np.append(ends, cadence.time(pending.hour)), np.vstack((means, mean(pending.rows, 0)))
     names = model.history.names
-    means = carry(means, saved.names[: means.shape[1]], np.full((len(ends), len(names)), np.nan), names)
+    hourly_means = np.full((len(ends), len(names)), np.nan)
+    ChannelMap(saved.names, names).copy(means, hourly_means)
     last = grid.number_at(int(ends[-1]))
     times = grid.times(last + 1 - HISTORY // grid.step, HISTORY // grid.step)
     hour_of = np.minimum(np.searchsorted(ends, times), len(ends) - 1)
     covered = times > ends[hour_of] - cadence.length
     values = np.full((len(times), len(names)), np.nan)
     for column, name in enumerate(names):
-        hourly = means[:, column] + added_since(saved, intake, name, ends)
+        at_start, at_end = (added_since(saved, intake, name, edges) for edges in (ends - cadence.length, ends))
         # An hour with a re-zero in it mixes two scales.
-        hourly[added_since(saved, intake, name, ends) != added_since(saved, intake, name, ends - cadence.length)] = (
-            np.nan
-        )
+        hourly = np.where(at_start == at_end, hourly_means[:, column] + at_end, np.nan)
         if (seen := ~np.isnan(hourly)).any():
             line = np.interp(times, ends[seen] - (cadence.length - saved.step) // 2, hourly[seen])
             level = np.bincount(hour_of, line * covered, len(ends)) / np.bincount(hour_of, covered, len(ends)).clip(1)
@@ -61,27 +58,16 @@ def with_hours(model: Model, intake: Intake, saved: Snapshot) -> Table:
     return _overlaid(model, int(times[-1]), replace(model.history, times=times, values=values), model.history)
 
 
-def additions(intake: Intake) -> dict[str, list[tuple[int, float]]]:
-    """For each channel, the times from which something is added to its raw readings on the grid, and how much."""
-    entries = (intake.offsets.get(column, []) + intake.rescale.get(column, []) for column in intake.columns.values())
-    return {name: added for name, added in zip(intake.columns, entries, strict=True) if added}
-
-
-def added_since(saved: Snapshot, intake: Intake, name: str, times: ArrayLike) -> Floats:
+def added_since(saved: Snapshot, intake: Intake, name: str, times: Ints | int) -> Any:
     """How much more is added to a channel's readings at `times` now than when the snapshot was taken."""
-    column, times = intake.columns[name], np.asarray(times)
-    now, then = (
-        sum((offset * (times >= start) for start, offset in entries), np.zeros(times.shape))
-        for entries in (intake.offsets.get(column, []) + intake.rescale.get(column, []), saved.added.get(name, []))
-    )
-    return now - then
+    return offset_at(intake.added, intake.columns[name], times) - offset_at({0: saved.added.get(name, [])}, 0, times)
 
 
-def _span(model: Model) -> int:
+def _span(model: TrainedModel) -> int:
     return max(HISTORY, len(model.history.times) * model.manifest.grid.step)
 
 
-def _overlaid(model: Model, end: int, *tables: Table) -> Table:
+def _overlaid(model: TrainedModel, end: int, *tables: Table) -> Table:
     """The steps up to `end`, each from the last of `tables` that has it."""
     grid, count = model.manifest.grid, _span(model) // model.manifest.grid.step
     times = grid.times(grid.number_at(end) + 1 - count, count)

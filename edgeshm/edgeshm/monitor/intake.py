@@ -1,4 +1,4 @@
-"""From readings in arrival order to trusted readings and closed steps. Decides which stamps to believe."""
+"""From readings in arrival order to trusted readings and closed steps. Decides which stamps to trust."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,15 +6,15 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from edgeshm.alarms.offsets import Offsets, declared_offsets, offset_at, offset_readings
-from edgeshm.alarms.readings import Readings, Rewind, Steps
-from edgeshm.arrays import Bools, Floats, Ints
-from edgeshm.clock import DAY, HOUR, MINUTE, SECOND
-from edgeshm.folder import Model
-from edgeshm.grid import Grid
-from edgeshm.monitor.steps import NEVER, OpenSteps
+from edgeshm.arrays import Bools, ChannelMap, Floats, Ints
+from edgeshm.detect import Readings, Rewind, Steps
+from edgeshm.model import TrainedModel
+from edgeshm.monitor.steps import NEVER, Open, OpenSteps
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.grid import Grid
+from edgeshm.readings.time import DAY, HOUR, MINUTE, SECOND
+from edgeshm.readings.validity import Offsets, offset_readings
 from edgeshm.site import Site
-from edgeshm.table import Channel
 
 Piece = Readings | Steps | Rewind
 
@@ -22,8 +22,6 @@ _YEAR = 365 * DAY
 _READINGS_AT_ONCE = 2**15
 _STEPS_AT_ONCE = 2**8
 _MOST_HELD = 2**14
-# No sensor reads this much, and sums of squares must not overflow.
-_HUGE = 1e15
 
 
 class Trust(msgspec.Struct):
@@ -39,7 +37,7 @@ class Trust(msgspec.Struct):
 
 
 class Intake:
-    def __init__(self, site: Site, model: Model | None) -> None:
+    def __init__(self, site: Site, model: TrainedModel | None) -> None:
         known = model.manifest.channels if model else ()
         named = {channel.name for channel in known}
         extra = [
@@ -53,21 +51,20 @@ class Intake:
         self.zone = site.timezone or (model.manifest.zone if model else None)
         grid = model.manifest.grid if model else Grid(step=site.step or 10 * MINUTE, slack=())
         self.grid = grid.model_copy(update={"slack": grid.slack + (grid.step // 10,) * len(extra)})
-        # The zone may be known only to a model that has been lost, and limits must go on without it.
-        self.offsets = declared_offsets(site, list(self.columns), self.zone or (None if model else "UTC"))
-        self.rescale = _rescaling(model, self.offsets) if model else {}
+        # The zone may be known only to a model that has been lost, and limits must work without it.
+        self.validity = site.validity(self.channels, self.zone or (None if model else "UTC"))
+        self.rescale, offsets = _rescaling(model, self.validity.offsets) if model else {}, self.validity.offsets
+        # All that is added to a raw reading to put it on the grid's scale.
+        self.added = {at: offsets.get(at, []) + self.rescale.get(at, []) for at in sorted({*offsets, *self.rescale})}
         self.trust = Trust()
         grace = max(site.alarms.grace or 0, grid.step)
         self.open = OpenSteps(self.grid, grace, len(known))
-        self.latest = np.full(len(self.channels), np.nan)
-        self.history = model.history if model else None
+        self._history = model.history if model else None
         self._jump = max(grace + 2 * grid.step, 30 * MINUTE if model else 3 * HOUR)
-        ranges = [site.channels[name].valid if name in site.channels else None for name in self.columns]
-        self._valid = np.array([valid or (-_HUGE, _HUGE) for valid in ranges]).reshape(-1, 2).T
 
     @property
     def heard(self) -> int | None:
-        """The newest reading time, even if unconfirmed, unless it is wild."""
+        """The newest reading time, even if unconfirmed, unless it is over a year ahead."""
         clock, held = self.trust.clock, self.trust.held
         return held[0][0] if clock is not None and held and held[0][0] - clock <= _YEAR else clock
 
@@ -75,7 +72,7 @@ class Intake:
         places = np.flatnonzero(np.isfinite(values))
         if len(places) < len(values):
             times, columns, values = times[places], columns[places], values[places]
-        values = offset_readings(self.offsets, times, columns, values)
+        values = offset_readings(self.validity.offsets, times, columns, values)
         trust, start = self.trust, 0
         while start < len(times):
             time, place = int(times[start]), int(places[start])
@@ -96,7 +93,7 @@ class Intake:
                 if not count:
                     yield Rewind(place, trust.clock, time)
                     self.trust = trust = Trust()
-                    self.open.state = self.open.empty()
+                    self.open.clear()
                     continue
                 if clocks[count] > trust.clock:
                     trust.held = []
@@ -105,7 +102,7 @@ class Intake:
             start += count
 
     def finish(self) -> Iterator[Piece]:
-        """The end of a file: believe its last stamps and close its last steps."""
+        """The end of a file: trust its last stamps and close its last steps."""
         if self.trust.held:
             yield from self._jump_to(self.trust.held[0][0], 0)
         yield from self._closed(self.open.skip_to(NEVER, 0))
@@ -114,14 +111,24 @@ class Intake:
         if self.trust.behind is not None:
             self.trust.behind_for += elapsed
 
-    def raw(self, column: int) -> tuple[int, float]:
-        """A channel's newest reading, as its sensor gave it."""
-        time = int(self.open.state.newest[column])
-        return time, float(self.latest[column]) - offset_at(self.offsets, column, time)
+    def restore(
+        self, trust: Trust, steps: Open, channels: ChannelMap, offsets: Floats, *, same_grid: bool
+    ) -> int | None:
+        """`offsets` is how much more is added to each channel now than before. If the open steps do not fit, they are
+        given up, and the result is the number of the step that opens next."""
+        fits = same_grid and len(steps.sums) == len(self.open.state.sums)
+        self.trust = trust
+        self.open.restore(steps, channels, offsets if fits and trust.clock is not None else None)
+        if fits or trust.clock is None:
+            return None
+        self.open.start_at(self.grid.number_at(trust.clock) + 1)
+        trust.last_step = trust.last_step if same_grid else None
+        return self.open.state.first
 
-    def added(self, column: int, time: int) -> float:
-        """What is added to a raw reading at `time` to put it on the grid's scale."""
-        return offset_at(self.offsets, column, time) + offset_at(self.rescale, column, time)
+    def start_over(self, history: Table) -> Iterator[Steps]:
+        """All of `history` up to the open steps, for detectors that start empty."""
+        self.trust.last_step = None
+        return self._recall(history, 0)
 
     def _hold(self, places: Ints, times: Ints, columns: Ints, values: Floats) -> Readings:
         trust = self.trust
@@ -142,7 +149,7 @@ class Intake:
         trust.clock, trust.held, trust.behind, trust.behind_for = held[0][0] if held else time, [], None, 0
         number = self.grid.number_at(trust.clock - max(self.grid.slack) - 1) + 1
         yield from self._closed(self.open.skip_to(number, place))
-        yield from self.recall(place)
+        yield from self._recall(self._history, place)
         if held:
             times, names, values = zip(*held, strict=True)
             columns = np.array([self.columns[name] for name in names])
@@ -150,13 +157,13 @@ class Intake:
             for piece in self._take(np.full(len(held), place), stamps, columns, np.array(values), stamps):
                 yield replace(piece, released=True) if isinstance(piece, Readings) else piece
 
-    def recall(self, place: int) -> Iterator[Steps]:
+    def _recall(self, history: Table | None, place: int) -> Iterator[Steps]:
         """The steps of `history` that fall in the gap before the open steps."""
-        if self.history is None:
+        if history is None:
             return
-        first = self.grid.number_at(int(self.history.times[0]))
+        first = self.grid.number_at(int(history.times[0]))
         start = first if self.trust.last_step is None else max(first, self.trust.last_step + 1)
-        rows = self.history.values[start - first : max(0, self.open.state.first - first)]
+        rows = history.values[start - first : max(0, self.open.state.first - first)]
         for at in range(0, len(rows), _STEPS_AT_ONCE):
             extra = len(self.channels) - rows.shape[1]
             block = np.pad(rows[at : at + _STEPS_AT_ONCE], ((0, 0), (0, extra)), constant_values=np.nan)
@@ -170,7 +177,7 @@ class Intake:
     def _before_rewind(self, times: Ints, clocks: Ints) -> int:
         """How many of these readings come before time is taken to have gone back.
 
-        Old stamps are normally a backfill. They are believed if nothing newer has come for hours, or if the clock
+        Old stamps are normally a backfill. They are trusted if nothing newer has come for hours, or if the clock
         was itself just set from stamps more than a year later.
         """
         trust, count = self.trust, len(times)
@@ -194,16 +201,14 @@ class Intake:
     def _take(self, places: Ints, times: Ints, columns: Ints, values: Floats, clocks: Ints) -> Iterator[Piece]:
         previous = _newest_before(times, columns, self.open.state.newest)
         readings = Readings(places, times, columns, values, previous, clocks, times > previous)
-        usable = (values >= self._valid[0, columns]) & (values <= self._valid[1, columns])
+        usable = self.validity.is_valid(columns, values)
         steps = self.open.add(readings, np.where(usable, offset_readings(self.rescale, times, columns, values), np.nan))
-        newest = readings.fresh & (times == self.open.state.newest[columns])
-        self.latest[columns[newest]] = values[newest]
         self.trust.clock = int(clocks[-1])
         yield readings
         yield from self._closed(steps)
 
 
-def _rescaling(model: Model, declared: Offsets) -> Offsets:
+def _rescaling(model: TrainedModel, declared: Offsets) -> Offsets:
     """What keeps the grid on the scale that the model was trained on, where earlier offsets have since been edited."""
     fit, rescale = model.manifest.detectors, {}
     for column, channel in enumerate(model.manifest.channels):

@@ -1,21 +1,21 @@
-"""The monitor's whole state as bytes, and carrying it over to other channels."""
+"""The monitor's whole state as bytes. The names of all its fields are part of the stored format."""
 
 import struct
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edgeshm.alarms.detectors import Watching
-from edgeshm.alarms.lifecycle import Standing
-from edgeshm.alarms.limits import Watched
-from edgeshm.alarms.outlook import Recent
-from edgeshm.alarms.silence import Heard
-from edgeshm.alarms.verdicts import Verdicts
+from edgeshm.alarms.lifecycle import LifeCycleState
 from edgeshm.arrays import Floats
+from edgeshm.detect.error_codes import LastCode
+from edgeshm.detect.forecast_limits import DailyExtremes
+from edgeshm.detect.hourly import DetectorState
+from edgeshm.detect.limits import LimitState
+from edgeshm.detect.silence import SilenceState
+from edgeshm.detect.verdicts import Verdicts
 from edgeshm.errors import InputError
 from edgeshm.monitor.intake import Trust
 from edgeshm.monitor.steps import Open
@@ -38,13 +38,14 @@ class Snapshot(msgspec.Struct):
     trust: Trust
     open: Open
     latest: Floats
-    limits: dict[str, Watched]
-    heard: Heard
-    standing: Standing
+    limits: dict[str, LimitState]
+    heard: SilenceState
+    standing: LifeCycleState
     verdicts: Verdicts
-    watching: Watching | None
-    recent: Recent | None
+    watching: DetectorState | None
+    recent: DailyExtremes | None
     forecaster: dict[str, Floats] | None
+    error_codes: dict[str, LastCode] = {}
 
 
 def encode(snapshot: Snapshot) -> bytearray:
@@ -66,14 +67,6 @@ def decode(content: bytes | bytearray) -> Snapshot:
         return msgspec.msgpack.decode(body, type=Snapshot, dec_hook=_unpack)
     except msgspec.DecodeError as error:
         raise InputError(f"The monitor's saved state cannot be read: {error}. Use a new state folder.") from None
-
-
-def carry(old: NDArray[Any], old_names: Sequence[str], blank: NDArray[Any], names: Sequence[str]) -> NDArray[Any]:
-    """`blank`, filled from `old` for the channels in both. Channels are the last axis."""
-    was = {name: column for column, name in enumerate(old_names)}
-    shared = [column for column, name in enumerate(names) if name in was]
-    blank[..., shared] = old[..., [was[names[column]] for column in shared]]
-    return blank
 
 
 def _pack(value: Any) -> object:

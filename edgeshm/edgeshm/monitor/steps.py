@@ -3,10 +3,10 @@
 import msgspec
 import numpy as np
 
-from edgeshm.alarms.readings import Readings, Steps
-from edgeshm.arrays import Bools, Floats, Ints
-from edgeshm.clock import DAY, HOUR, SECOND
-from edgeshm.grid import Grid, means
+from edgeshm.arrays import Bools, ChannelMap, Floats, Ints
+from edgeshm.detect import Readings, Steps
+from edgeshm.readings.grid import Grid, means
+from edgeshm.readings.time import DAY, HOUR, SECOND
 
 NEVER = -(2**62)
 
@@ -33,12 +33,12 @@ class OpenSteps:
         self._expected = np.arange(len(self._slack)) < (modelled or len(self._slack))
         self._live_for = max(3 * HOUR, 3 * grid.step)
         self._slices = min(600, max(1, grid.step // SECOND))
-        self.state = self.empty()
+        self.clear()
 
-    def empty(self) -> Open:
+    def clear(self) -> None:
         depth, width = self._grace // self._grid.step + 3, len(self._slack)
         sums, taken = np.zeros((depth, width)), np.zeros((depth, self._slices, width), bool)
-        return Open(
+        self.state = Open(
             NEVER,
             np.full(width, NEVER),
             np.full(width, self._live_for),
@@ -48,9 +48,23 @@ class OpenSteps:
             taken,
         )
 
+    def restore(self, saved: Open, channels: ChannelMap, offsets: Floats | None) -> None:
+        """With `offsets`, the open steps are kept too, and that much more is added to each channel's readings."""
+        state = self.state
+        for field in ("newest", "live_for", *(() if offsets is None else ("waiting", "sums", "counts", "taken"))):
+            channels.copy(getattr(saved, field), getattr(state, field))
+        if offsets is not None:
+            state.first = saved.first
+            state.waiting[0:1] |= not state.waiting.any()
+            state.sums += state.counts * offsets
+
+    def start_at(self, number: int) -> None:
+        self.state.first = number
+
     def skip_to(self, number: int, place: int) -> Steps:
-        """Close whatever is open, and carry on from step `number`."""
-        state, self.state = self.state, self.empty()
+        """Close whatever is open, and continue from step `number`."""
+        state = self.state
+        self.clear()
         filled = np.flatnonzero(state.counts.any(axis=1))
         count = int(filled[-1]) + 1 if len(filled) else 0
         self.state.first, self.state.newest = max(number, state.first + count), state.newest
@@ -110,7 +124,7 @@ class OpenSteps:
             else:
                 stop = len(times) + 1
             if len(rejoining) and rejoining[0] < stop:
-                # A channel that was given up is waited for again, and for longer, in case it is merely slow.
+                # A channel that was no longer waited for is waited for again, and longer, because it may be slow.
                 back, rejoining = np.split(rejoining, [rejoining.searchsorted(stop)])
                 gaps = np.where(readings.previous[back] > NEVER, times[back] - readings.previous[back], 0)
                 np.maximum.at(state.live_for, columns[back], np.minimum(gaps * 3 // 2, 2 * DAY))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from edgeshm.clock import format_duration, to_datetime
+from edgeshm.readings.time import format_duration, to_datetime
 
 _MISSING = "–"
 

@@ -1,7 +1,9 @@
 """Small charts as inline SVG. They stretch to their container's width while text and lines keep their size."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Literal
 
@@ -10,7 +12,7 @@ from markupsafe import Markup
 from numpy.typing import ArrayLike
 
 from edgeshm.arrays import Bools, Floats, Ints
-from edgeshm.pages.ticks import Ticks, time_ticks, value_ticks
+from edgeshm.readings.time import DAY, HOUR, MINUTE, from_datetime, to_datetime
 
 Colour = Literal["ink", "grey", "blue", "green", "amber", "red", "purple", "teal"]
 
@@ -18,6 +20,14 @@ Colour = Literal["ink", "grey", "blue", "green", "amber", "red", "purple", "teal
 _SIDE = 1000
 # A longer series is cut into this many columns, and each keeps its extremes, so that no spike is lost.
 _COLUMNS = 300
+Ticks = list[tuple[float, str]]
+# Few enough that date labels do not touch on a phone.
+_MOST_TICKS = 5
+_TIME_STEPS = (
+    *(minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 30)),
+    *(hours * HOUR for hours in (1, 2, 3, 6, 12)),
+    *(days * DAY for days in (1, 2, 3, 7, 14, 21)),
+)
 
 
 @dataclass(frozen=True)
@@ -230,3 +240,28 @@ def _listed(points: Ints) -> str:
 
 def _floats(values: ArrayLike) -> Floats:
     return np.asarray(values, np.float64).ravel()
+
+
+def value_ticks(low: float, high: float) -> Ticks:
+    rough = (high - low) / _MOST_TICKS
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= rough)
+    decimals = max(0, -math.floor(math.log10(step)))
+    style = f".{decimals}f" if decimals <= 6 and max(-low, high) < 1e7 else ".3g"
+    values = np.arange(math.ceil(low / step), math.floor(high / step) + 1) * step
+    return [(value, format(value, style)) for value in values.tolist()]
+
+
+def time_ticks(low: float, high: float, zone: str | None) -> Ticks:
+    """Steps are counted on the wall clock, so that labels stay round across daylight saving."""
+    start = to_datetime(int(low), zone).replace(hour=0, minute=0, second=0, microsecond=0)
+    step = next((step for step in _TIME_STEPS if step * _MOST_TICKS >= high - low), None)
+    if step is None:
+        stride = math.ceil((high - low) / (28 * DAY * (_MOST_TICKS - 1)))
+        months = (start.year * 12 + start.month + stride * count for count in range(_MOST_TICKS + 1))
+        labelled = [(at, f"{at:%b %Y}") for at in (datetime(month // 12, month % 12 + 1, 1) for month in months)]
+    else:
+        first = int(low - from_datetime(start, zone)) // step
+        moments = (start + timedelta(microseconds=step * count) for count in range(first - 1, first + _MOST_TICKS + 2))
+        labelled = [(at, f"{at:%H:%M}" if at.hour or at.minute else f"{at.day} {at:%b}") for at in moments]
+    return [(time, label) for at, label in labelled if low <= (time := from_datetime(at, zone)) <= high]

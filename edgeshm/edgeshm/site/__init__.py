@@ -8,13 +8,14 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, Field, ValidationError
 
 from edgeshm.errors import InputError
-from edgeshm.site.alarms import AlarmSettings, ChannelAlarms
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.time import on_clock
+from edgeshm.readings.validity import Validity
+from edgeshm.site.channels import AlarmSettings, ChannelSettings
 from edgeshm.site.files import FileSettings
-from edgeshm.site.fleet import FleetSettings
-from edgeshm.site.gateway import GatewaySections
-from edgeshm.site.section import Duration, Section, Zone
-from edgeshm.site.training import TrainSettings, WeatherSettings
-from edgeshm.table import Role
+from edgeshm.site.gateway import MqttSettings, Source, StatusPageSettings, StorageSettings, WebhookSettings
+from edgeshm.site.section import Duration, Section, Zone, key
+from edgeshm.site.training import FleetSettings, TrainSettings, WeatherSettings
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,6 +25,8 @@ else:
 
 AnySection = TypeVar("AnySection", bound=Section)
 FORMAT = 1
+GATEWAY_TABLES = ("mqtt", "sources", "storage", "status_page", "webhook")
+_UNLISTED = ChannelSettings()
 
 
 def _known_format(given: int) -> int:
@@ -32,22 +35,47 @@ def _known_format(given: int) -> int:
     return given
 
 
-class ChannelSettings(ChannelAlarms):
-    role: Role | None = None
-    unit: str | None = None
+class Site(Section):
+    """The keys at the top of the file, before any table."""
 
-
-class Site(GatewaySections):
-    format: Annotated[int, AfterValidator(_known_format)] = FORMAT
-    name: str = Field("site", min_length=1, max_length=200)
-    timezone: Zone | None = None
-    step: Duration | None = None
+    name: str = key(
+        "site",
+        "The name in topics, events and pages. Each site needs its own.",
+        '"north-span"',
+        min_length=1,
+        max_length=200,
+    )
+    timezone: Zone | None = key(None, "The zone of times that have none: a name, or like `+08:00`.", '"Asia/Shanghai"')
+    step: Duration | None = key(None, "The step of the time grid. It must divide a day.", '"10min"')
+    format: Annotated[int, AfterValidator(_known_format)] = key(FORMAT, "The version of this file's format.", "1")
     channels: dict[str, ChannelSettings] = Field(default_factory=dict)
+    alarms: AlarmSettings = AlarmSettings()
     files: FileSettings = FileSettings()
     train: TrainSettings = TrainSettings()
     weather: WeatherSettings | None = None
-    alarms: AlarmSettings = AlarmSettings()
     fleet: FleetSettings = FleetSettings()
+    mqtt: MqttSettings = MqttSettings()
+    sources: tuple[Source, ...] = ()
+    storage: StorageSettings = StorageSettings()
+    status_page: StatusPageSettings | None = None
+    webhook: WebhookSettings | None = None
+
+    def channel(self, name: str) -> ChannelSettings:
+        """The defaults for a channel that is not listed."""
+        return self.channels.get(name, _UNLISTED)
+
+    def validity(self, channels: Sequence[Channel], zone: str | None) -> Validity:
+        """The rule for the readings of these channels, whose clock is `zone`."""
+        offsets = {
+            column: sorted((on_clock(one.time, zone, f"An offset of '{channel.name}'"), one.offset) for one in given)
+            for column, channel in enumerate(channels)
+            if (given := self.channel(channel.name).offsets)
+        }
+        return Validity.of(channels, [self.channel(one.name).valid for one in channels], offsets, self.files.missing)
+
+    def usable(self, table: Table) -> Table:
+        """The table's valid readings, with their offsets added."""
+        return self.validity(table.channels, table.zone).usable(table)
 
 
 def load_site(path: Path | None) -> Site:
@@ -79,7 +107,7 @@ def validated(
 
 
 def with_training(site: Site, sizes: Sequence[str] | None = None, **options: object) -> Site:
-    """The site with command-line options laid over its `[train]` table. `sizes` are KEY=VALUE, and None is unset."""
+    """Command-line options replace keys of the `[train]` table. `sizes` are KEY=VALUE, and None is not set."""
     given = {key: value for key, value in options.items() if value is not None}
     if sizes:
         given["sizes"] = site.train.sizes.model_dump(exclude_unset=True) | dict(

@@ -3,10 +3,10 @@
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
-from edgeshm.clock import DAY, SECOND
-from edgeshm.site.section import Duration, Section, SitePath, Zone
+from edgeshm.readings.time import DAY, SECOND
+from edgeshm.site.section import Duration, Section, SitePath, Zone, key
 
 
 def split_address(given: str, *schemes: str) -> SplitResult:
@@ -29,25 +29,33 @@ def _topic_filter(given: str) -> str:
     *levels, last = given.split("/")
     wild = [level for level in levels if level != "+"] + [last] * (last not in ("+", "#"))
     if not given or not given.isprintable() or any("+" in level or "#" in level for level in wild):
-        raise ValueError("this is no MQTT topic. '+' stands for one whole level, and '#' for all the last ones.")
+        raise ValueError(
+            "this is not a valid MQTT topic. '+' stands for one whole level, and '#' for all the last ones."
+        )
     return given
 
 
 class MqttSettings(Section):
-    """The `[mqtt]` table."""
+    """The connection to the broker. With TLS, the broker's certificate and host name are always verified."""
 
-    broker: str = "mqtt://localhost:1883"
-    protocol: Literal["auto", "5", "3.1.1"] = "auto"
-    client_id: str | None = Field(None, min_length=1, max_length=200)
-    username: str | None = None
-    password_file: SitePath | None = None
-    plain_password: bool = False
-    ca_file: SitePath | None = None
-    cert_file: SitePath | None = None
-    key_file: SitePath | None = None
-    stamp: bool = False
-    commands: bool = False
-    max_payload_kb: int = Field(1024, ge=1, le=8192)
+    broker: str = key(
+        "mqtt://localhost:1883", "The broker's address; `mqtts://` for TLS.", '"mqtts://broker.local:8883"'
+    )
+    protocol: Literal["auto", "5", "3.1.1"] = key("auto", "`auto` tries MQTT 5 for two seconds, then 3.1.1.", '"5"')
+    client_id: str | None = key(
+        None, "By default `edgeshm-<name>`. Changing it abandons queued readings.", '"gw"', min_length=1, max_length=200
+    )
+    username: str | None = key(None, "The gateway's login.", '"gateway"')
+    password_file: SitePath | None = key(
+        None, "The file with its password. Under systemd, only root need read it.", '"password"'
+    )
+    plain_password: bool = key(False, "Allow the password to go to another machine without TLS.", "true")
+    ca_file: SitePath | None = key(None, "The broker's certificate authority, if the system lacks it.", '"ca.crt"')
+    cert_file: SitePath | None = key(None, "A client certificate. All these files are PEM.", '"client.crt"')
+    key_file: SitePath | None = key(None, "Its key, not encrypted.", '"client.key"')
+    stamp: bool = key(False, "Give the gateway's time to payloads on `readings` that have none.", "true")
+    commands: bool = key(False, "Obey the `commands` topic.", "true")
+    max_payload_kb: int = key(1024, "A larger payload is rejected.", "4096", ge=1, le=8192)
 
     @property
     def address(self) -> SplitResult:
@@ -65,11 +73,11 @@ class MqttSettings(Section):
 
 
 class SourceField(Section):
-    """Where one of a source's fields goes: the channel reads `field * scale + offset`."""
+    """Where one of a source's fields goes. The channel reads `field * scale + offset`."""
 
-    channel: str = Field(min_length=1)
-    scale: float = 1.0
-    offset: float = 0.0
+    channel: str = key(..., "The channel's name.", '"T1"', min_length=1)
+    scale: float = key(1.0, "The field is multiplied by this.", "17.453")
+    offset: float = key(0.0, "Then this is added.", "-2.5")
 
     @model_validator(mode="before")
     @classmethod
@@ -78,20 +86,26 @@ class SourceField(Section):
 
 
 class Source(Section):
-    """One `[[sources]]` table: a topic on which loggers publish in their own format."""
+    """A topic on which loggers publish in their own format. A message uses the first source that matches it."""
 
-    topic: Annotated[str, AfterValidator(_topic_filter)]
-    format: Literal["json", "csijson", "geojson", "senml", "influx", "number"] = "json"
-    records: str | None = None
-    time: str = "time"
-    values: str | None = None
-    device: str | None = None
-    device_level: int | None = Field(None, ge=1)
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    timezone: Zone | None = None
-    ignore_zone: bool = False
-    stamp: bool = False
-    fields: dict[str, SourceField] = Field(default_factory=dict)
+    topic: Annotated[str, AfterValidator(_topic_filter)] = key(
+        ..., "The topic, with `+` and `#` wildcards.", '"telegraf/#"'
+    )
+    format: Literal["json", "csijson", "geojson", "senml", "influx", "number"] = key(
+        "json", "The payload format. `number` is a bare number, named by its topic.", '"influx"'
+    )
+    records: str | None = key(None, 'JSON: the path to the records, or `"*"` if top keys are devices.', '"metrics"')
+    time: str = key("time", "JSON: the path to a record's time.", '"ts"')
+    values: str | None = key(None, "JSON: the path to a record's fields, if they are nested.", '"fields"')
+    device: str | None = key(None, "The path to the device's name. Fields are then `device/field`.", '"tags.sensor"')
+    device_level: int | None = key(None, "Or the level of the topic that names the device, from 1.", "2", ge=1)
+    time_unit: Literal["s", "ms", "us", "ns"] | None = key(
+        None, "The epochs' unit. By default from their size; `ns` for `influx`.", '"ms"'
+    )
+    timezone: Zone | None = key(None, "The zone of stamps that have none, if it is not the site's.", '"+08:00"')
+    ignore_zone: bool = key(False, "Read stamps as local time even if they wrongly end in `Z`.", "true")
+    stamp: bool = key(False, "Use the gateway's time for records with none, and for SenML's relative times.", "true")
+    fields: dict[str, SourceField] = key({}, "Read only these fields, into these channels.", '{ temp = "deck" }')
 
     @model_validator(mode="after")
     def _consistent(self) -> "Source":
@@ -105,27 +119,27 @@ class Source(Section):
 
 
 class StorageSettings(Section):
-    """The `[storage]` table."""
+    """The gateway's database. The oldest readings are deleted at either limit, and the journal is always kept."""
 
-    keep: Duration = Field(1096 * DAY, ge=DAY)
-    max_size_mb: int = Field(4000, ge=1)
-    reserve_mb: int = Field(16, ge=0)
-    commit_every: Duration = Field(SECOND, le=60 * SECOND)
+    keep: Duration = key(1096 * DAY, "How long readings are kept, counted in running time.", '"365d"', ge=DAY)
+    max_size_mb: int = key(4000, "The largest size. An alarm comes at 90%.", "16000", ge=1)
+    reserve_mb: int = key(16, "Space that is held in a file, and released when the disk is full.", "64", ge=0)
+    commit_every: Duration = key(SECOND, "The longest wait to store. Alarms never wait.", '"10s"', le=60 * SECOND)
 
 
 class StatusPageSettings(Section):
-    """The `[status_page]` table. Without it, the gateway listens on no port."""
+    """A read-only page and Prometheus's `/metrics`, with no login. Without this table, no port is opened."""
 
-    host: str = "127.0.0.1"
-    port: int = Field(8750, ge=1, le=65535)
+    host: str = key("127.0.0.1", "The address to listen on.", '"0.0.0.0"')
+    port: int = key(8750, "The port.", "8080", ge=1, le=65535)
 
 
 class WebhookSettings(Section):
-    """The `[webhook]` table."""
+    """Events are posted to this address as JSON, with a one-line `text` for chat services."""
 
-    url: str | None = Field(None, repr=False)
-    url_file: SitePath | None = None
-    level: int = Field(2, ge=1, le=3)
+    url: str | None = key(None, "The address.", '"https://example.org/hook"', repr=False)
+    url_file: SitePath | None = key(None, "Or a file that holds it, if the address is a secret.", '"webhook-url"')
+    level: int = key(2, "The lowest level that is posted.", "3", ge=1, le=3)
 
     @model_validator(mode="after")
     def _consistent(self) -> "WebhookSettings":
@@ -134,13 +148,3 @@ class WebhookSettings(Section):
         if self.url is not None:
             split_address(self.url, "http", "https")
         return self
-
-
-class GatewaySections(Section):
-    """Top-level tables, such as `[mqtt]`."""
-
-    mqtt: MqttSettings = MqttSettings()
-    sources: tuple[Source, ...] = ()
-    storage: StorageSettings = StorageSettings()
-    status_page: StatusPageSettings | None = None
-    webhook: WebhookSettings | None = None

@@ -1,5 +1,7 @@
 """What every table in site.toml has in common."""
 
+from collections.abc import Callable
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,37 +10,41 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
-    ValidationInfo,
     model_validator,
 )
 
-from edgeshm.clock import format_duration, parse_duration, zone_info
 from edgeshm.errors import InputError, suggest
+from edgeshm.readings.stamps import parse_moment
+from edgeshm.readings.time import format_duration, parse_duration, zone_info
 
 
-def _duration(given: object) -> int:
+def key(default: Any, description: str, example: str, **bounds: Any) -> Any:
+    """One setting, as docs/site.md lists it. `example` is TOML. A default of `...` makes the key required."""
+    return Field(default, description=description, examples=[example], **bounds)
+
+
+def _checked(parse: Callable[[Any], Any], given: Any) -> Any:
     try:
-        return parse_duration(str(given))
+        return parse(given)
     except InputError as error:
-        raise ValueError(str(error)) from None
+        raise ValueError(str(error)) from None  # pydantic adds the key's name only to a ValueError
 
 
-def _zone(given: str) -> str:
-    try:
-        zone_info(given)
-    except InputError as error:
-        raise ValueError(str(error)) from None
-    return given
+def _one_or_many(given: object) -> object:
+    return given if isinstance(given, list | tuple) or given is None else [given]
 
 
-def _beside_config(given: Path, info: ValidationInfo) -> Path:
-    return (info.context or Path()) / given
-
-
-SitePath = Annotated[Path, AfterValidator(_beside_config)]
-Duration = Annotated[int, BeforeValidator(_duration), PlainSerializer(format_duration)]
-Zone = Annotated[str, AfterValidator(_zone)]
+ONE_OR_MANY = BeforeValidator(_one_or_many)
+SitePath = Annotated[Path, AfterValidator(lambda given, info: (info.context or Path()) / given)]
+Duration = Annotated[
+    int, BeforeValidator(lambda given: _checked(parse_duration, str(given))), PlainSerializer(format_duration)
+]
+Moment = Annotated[
+    datetime, BeforeValidator(lambda given: given if isinstance(given, date) else _checked(parse_moment, given))
+]
+Zone = Annotated[str, AfterValidator(lambda given: _checked(zone_info, given) and given)]
 
 
 class Section(BaseModel):
@@ -47,8 +53,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
-            if key not in known:
-                raise ValueError(f"unknown key '{key}'.{suggest(key, known)}")
+        for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(f"unknown key '{name}'.{suggest(name, cls.model_fields)}")
         return given

@@ -1,46 +1,63 @@
-"""The site.toml keys for training and weather forecasts."""
+"""The site.toml keys for training: `[train]`, `[weather]` and `[fleet]`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from edgeshm.clock import DAY, HOUR
-from edgeshm.site.section import Duration, Section, SitePath
+from edgeshm.readings.time import DAY, HOUR
+from edgeshm.site.section import ONE_OR_MANY, Duration, Section, SitePath, key
+
+Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], ONE_OR_MANY]
 
 
 class SizeSettings(Section):
-    """The `[train.sizes]` table. A key left out keeps the model's own size."""
+    """A network's sizes. A key left out keeps the model's own size. At other sizes, `compact` is not pretrained."""
 
-    width: int | None = Field(None, ge=2, le=2048)
-    heads: int | None = Field(None, ge=1, le=64)
-    head_width: int | None = Field(None, ge=1, le=256)
-    feed_forward: int | None = Field(None, ge=1, le=16384)
-    encoder_layers: int | None = Field(None, ge=1, le=24)
-    decoder_layers: int | None = Field(None, ge=1, le=24)
-    factor: int | None = Field(None, ge=1, le=20)
-    se_reduction: int | None = Field(None, ge=1)
-    dropout: float | None = Field(None, ge=0, lt=1)
+    width: int | None = key(None, "Features in a token, or in an LSTM's state.", "64", ge=2, le=2048)
+    heads: int | None = key(None, "Attention heads.", "4", ge=1, le=64)
+    head_width: int | None = key(None, "Features in a head.", "16", ge=1, le=256)
+    feed_forward: int | None = key(None, "Hidden features in the feed-forward network.", "128", ge=1, le=16384)
+    encoder_layers: int | None = key(None, "Encoder or LSTM layers.", "2", ge=1, le=24)
+    decoder_layers: int | None = key(None, "Decoder layers.", "1", ge=1, le=24)
+    factor: int | None = key(None, "ProbSparse selects `factor * ceil(ln L)` of L positions.", "3", ge=1, le=20)
+    se_reduction: int | None = key(None, "An SE block's width divided by its bottleneck's (at least 4).", "8", ge=1)
+    dropout: float | None = key(None, "The share dropped after the embedding and each sublayer.", "0.05", ge=0, lt=1)
 
 
 class TrainSettings(Section):
-    """The `[train]` table. A key left out keeps the model's own setting."""
+    """The model and its training. A key left out keeps the model's own setting."""
 
-    model: str = "auto"
-    horizon: Duration = Field(DAY, gt=0, le=7 * DAY)
-    context: Duration | None = Field(None, gt=0, le=28 * DAY)
-    predict: Literal["raw", "thermal"] = "raw"
-    epochs: int | None = Field(None, ge=1)
-    batch: int | None = Field(None, ge=1)
-    learning_rate: float | None = Field(None, gt=0)
-    patience: int | None = Field(None, ge=1)
-    seed: int = Field(0, ge=0, lt=2**32)
+    model: str = key("auto", "The model's name.", '"informer-senet"')
+    horizon: Duration = key(DAY, "How far ahead to forecast.", '"6h"', gt=0, le=7 * DAY)
+    context: Duration | None = key(None, "How much of the past a paper's network reads.", '"2d"', gt=0, le=28 * DAY)
+    predict: Literal["raw", "thermal"] = key("raw", "Forecast the reading, or only its thermal part.", '"thermal"')
+    epochs: int | None = key(None, "The most epochs to train for.", "10", ge=1)
+    batch: int | None = key(None, "Windows in each training step.", "32", ge=1)
+    learning_rate: float | None = key(None, "The optimiser's learning rate.", "0.001", gt=0)
+    patience: int | None = key(None, "Training stops after this many epochs with no gain.", "3", ge=1)
+    seed: int = key(0, "The same seed, data and machine give the same model.", "1", ge=0, lt=2**32)
     sizes: SizeSettings = SizeSettings()
 
 
 class WeatherSettings(Section):
-    """The `[weather]` table: one driver that is forecast ahead."""
+    """Weather forecasts of one driver, as an input to the model."""
 
-    driver: str
-    archive: SitePath | None = None
-    error: float = Field(1.5, ge=0)
-    stale_after: Duration = Field(12 * HOUR, gt=0)
+    driver: str = key(..., "The measured driver that the weather service forecasts.", '"air temperature"')
+    archive: SitePath | None = key(None, "Past forecasts: a file, folder or glob.", '"issued-forecasts.csv"')
+    error: float = key(1.5, "The error of the simulated forecasts that replace a missing archive.", "2", ge=0)
+    stale_after: Duration = key(12 * HOUR, "An older forecast is not used.", '"6h"', gt=0)
+
+
+class FleetSettings(Section):
+    """What `edgeshm fleet train` uses in place of the arguments of `train` and `export`."""
+
+    files: Names = key(("data",), "Logger files, folders or globs.", '"exports/*.csv"', min_length=1)
+    targets: Names = key((), "Names or globs, as for `--target`. By default they are inferred.", '["*_strain"]')
+    drivers: Names = key((), "Names or globs, as for `--driver`.", '["air"]')
+    precision: Literal["auto", "fp32", "fp16", "int8"] = key("auto", "As for `export --precision`.", '"fp32"')
+    timeout: Duration | None = key(
+        None, "The site's job is stopped after this. By default 2h, or 7d for a paper's network.", '"30min"', gt=0
+    )
+
+    def timeout_for(self, train: TrainSettings) -> int:
+        return self.timeout or (2 * HOUR if train.model in ("auto", "compact", "linear", "seasonal") else 7 * DAY)

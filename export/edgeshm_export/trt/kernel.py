@@ -7,7 +7,7 @@ from typing import Any
 from cuda.bindings import driver, nvrtc
 
 from edgeshm_export.record import EngineError
-from edgeshm_export.trt.plan import FUNCTION, SOURCE, Plan
+from edgeshm_export.trt import FUNCTION, SOURCE, KernelPlan
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -18,7 +18,7 @@ def checked(result: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
-def compile_kernel(plan: Plan, architecture: str) -> bytes:
+def compile_kernel(plan: KernelPlan, architecture: str) -> bytes:
     """Machine code for an architecture such as sm_87. NVRTC is a library, so a service needs no nvcc on its path."""
     program = checked(nvrtc.nvrtcCreateProgram(SOURCE.read_bytes(), SOURCE.name.encode(), 0, [], []))
     try:
@@ -36,7 +36,7 @@ def compile_kernel(plan: Plan, architecture: str) -> bytes:
 
 
 @cache
-def load_kernel(plan: Plan) -> Any:
+def load_kernel(plan: KernelPlan) -> Any:
     """The kernel in the current context. That is always the primary one, which lasts as long as the process."""
     device, attribute = checked(driver.cuCtxGetDevice()), driver.CUdevice_attribute
     major = checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
@@ -45,7 +45,7 @@ def load_kernel(plan: Plan) -> Any:
     return checked(driver.cuModuleGetFunction(module, FUNCTION))
 
 
-def launch(plan: Plan, *, batch: int, packed: int, sample: int, context: int, stream: int) -> None:
+def launch(plan: KernelPlan, *, batch: int, packed: int, sample: int, context: int, stream: int) -> None:
     """Takes device addresses and the stream as integers, as TensorRT gives them. pycuda cannot use such a stream."""
     arguments = ((packed, sample, context), (ctypes.c_void_p,) * 3)
     grid, block = (batch * plan.heads, 1, 1), (plan.threads, 1, 1)

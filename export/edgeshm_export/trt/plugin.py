@@ -9,8 +9,7 @@ import numpy as np
 import tensorrt as trt
 
 from edgeshm_export.record import EngineError
-from edgeshm_export.trt import kernel
-from edgeshm_export.trt.plan import OPERATOR, Plan
+from edgeshm_export.trt import OPERATOR, KernelPlan, kernel
 
 log = logging.getLogger(__name__)
 
@@ -86,9 +85,9 @@ class ProbSparsePlugin(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuil
         plan, batch = self._plan(input_descriptions), input_descriptions[0].dims[0]
         kernel.launch(plan, batch=batch, packed=inputs[0], sample=inputs[1], context=outputs[0], stream=stream)
 
-    def _plan(self, inputs: Sequence[Any]) -> Plan:
+    def _plan(self, inputs: Sequence[Any]) -> KernelPlan:
         packed, sample = inputs
-        return Plan(
+        return KernelPlan(
             length=packed.dims[1],
             heads=self.heads,
             head_width=packed.dims[2] // (3 * self.heads),

@@ -4,7 +4,7 @@
 // sample:  (SAMPLES), positions of the keys that score the queries
 // context: (batch, LENGTH, HEADS, HEAD_WIDTH)
 //
-// The sizes are macros, set by plan.py. All arithmetic is float32, also when HALF stores float16. The file includes
+// The sizes are macros, set by KernelPlan. All arithmetic is float32, also when HALF stores float16. The file includes
 // no header, so NVRTC needs no include path.
 
 #if HALF

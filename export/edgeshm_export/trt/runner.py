@@ -11,7 +11,7 @@ import tensorrt as trt
 from cuda.bindings import driver
 
 from edgeshm.arrays import Floats
-from edgeshm.folder import Model
+from edgeshm.model import TrainedModel
 from edgeshm_export.record import PLUGIN_GRAPH, EngineError, EngineKey
 from edgeshm_export.trt.gpu import gpu_name, on_gpu
 from edgeshm_export.trt.kernel import checked
@@ -20,7 +20,7 @@ from edgeshm_export.trt.plugin import LOGGER, register
 log = logging.getLogger(__name__)
 
 
-def engine_key(model: Model) -> EngineKey:
+def engine_key(model: TrainedModel) -> EngineKey:
     return EngineKey(gpu=gpu_name(), tensorrt=trt.__version__, graph=model.manifest.checksums[PLUGIN_GRAPH])
 
 

@@ -1,4 +1,4 @@
-"""Forecasts that need no network. They stand in every table, because a network has to earn its cost against them."""
+"""Forecasts that need no network. They are in every table, because a network must beat them to be worth its cost."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import DAY
-from edgeshm.forecasting.windows import fill
+from edgeshm.arrays import Floats, Ints, fill
+from edgeshm.forecast.scoring import same_as_yesterday
+from edgeshm.readings.time import DAY
 from edgeshm_train.compare.protocols import Split
 
 # From origins to (origin, lead, target).
@@ -26,10 +26,10 @@ class Baseline:
 
 
 def _yesterday(split: Split) -> Forecaster:
+    # The first row stands in for the day before it, so that every test window is scored.
     per_day = DAY // split.step
-    known = fill(split.inputs.values[:, : split.targets].T).T
-    offsets = 1 - per_day + np.arange(split.horizon) % per_day
-    return lambda origins: known[np.maximum(origins[:, None] + offsets, 0)]
+    known = np.pad(fill(split.inputs.values[:, : split.targets].T).T, ((per_day, 0), (0, 0)), "edge")
+    return lambda origins: same_as_yesterday(known, origins + per_day, np.arange(split.horizon), split.step)
 
 
 def _last_reading(split: Split) -> Forecaster:

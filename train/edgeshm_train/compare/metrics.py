@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from edgeshm.arrays import Floats, Ints, Stored, StoredFloats
-from edgeshm.forecasting.windows import mean
+from edgeshm.arrays import Floats, Ints, Stored, StoredFloats, mean
 
 # The shares of the errors at which their distribution is kept.
 SHARES = np.linspace(0, 1, 201)

@@ -11,13 +11,14 @@ import numpy as np
 from markupsafe import Markup
 
 from edgeshm import pages
-from edgeshm.clock import HOUR, format_duration
-from edgeshm.forecasting.windows import mean
+from edgeshm.arrays import mean
 from edgeshm.pages.charts import Colour, Line, chart
+from edgeshm.readings.time import HOUR, format_duration
+from edgeshm.text import terminal_table
 from edgeshm_train.compare.baselines import NEAREST
 from edgeshm_train.compare.metrics import SHARES
 from edgeshm_train.compare.recipe import Recipe
-from edgeshm_train.compare.summary import Row, Setting
+from edgeshm_train.compare.summary import ResultRow, Setting
 
 PROTOCOLS = {"time": "Split in time", "paper": "Paper's protocol (leaks)"}
 _COLOURS: tuple[Colour, ...] = ("blue", "red", "green", "amber", "purple", "teal", "ink", "grey")
@@ -25,12 +26,12 @@ _BINS = 30
 
 
 @dataclass(frozen=True)
-class Block:
+class ResultGroup:
     """The rows of one setting and kind of target, by protocol."""
 
     setting: Setting
     kind: str
-    rows: dict[str, list[Row]]
+    rows: dict[str, list[ResultRow]]
 
     @property
     def heading(self) -> str:
@@ -41,18 +42,18 @@ class Block:
         return f"{targets}{kind}: {context} points in and {horizon} out, {format_duration(step)} apart"
 
     @property
-    def best(self) -> Row:
+    def best(self) -> ResultRow:
         return min(self.rows["time"], key=lambda row: np.nan_to_num(row.over_yesterday, nan=np.inf))
 
 
-def blocks(rows: Sequence[Row]) -> list[Block]:
-    grouped: dict[tuple[Setting, str], dict[str, list[Row]]] = defaultdict(dict)
+def blocks(rows: Sequence[ResultRow]) -> list[ResultGroup]:
+    grouped: dict[tuple[Setting, str], dict[str, list[ResultRow]]] = defaultdict(dict)
     for row in rows:
         grouped[row.setting, row.kind].setdefault(row.protocol, []).append(row)
-    return [Block(setting, kind, by_protocol) for (setting, kind), by_protocol in grouped.items()]
+    return [ResultGroup(setting, kind, by_protocol) for (setting, kind), by_protocol in grouped.items()]
 
 
-def verdict(rows: Sequence[Row]) -> list[str]:
+def verdict(rows: Sequence[ResultRow]) -> list[str]:
     """Only the split in time ranks the models."""
     honest = [row for row in rows if row.protocol == "time"]
     ratios = {
@@ -75,13 +76,13 @@ def verdict(rows: Sequence[Row]) -> list[str]:
             for protocol in PROTOCOLS
         )
         sentences.append(
-            "Do not choose a model by the paper's protocol: its test windows overlap its training windows. Merely "
+            "Do not choose a model by the paper's protocol: its test windows overlap its training windows. Only "
             f"looking up the nearest training window scores an R² of {leaking:.2f} there, and {fair:.2f} split in time."
         )
     return sentences
 
 
-def render(name: str, recipe: Recipe, rows: Sequence[Row]) -> bytes:
+def render(name: str, recipe: Recipe, rows: Sequence[ResultRow]) -> bytes:
     return pages.render(
         Path(__file__).with_name("comparison.html"),
         name=name,
@@ -95,20 +96,17 @@ def render(name: str, recipe: Recipe, rows: Sequence[Row]) -> bytes:
     ).encode()
 
 
-def to_text(rows: Sequence[Row]) -> str:
-    lines = []
+def to_text(rows: Sequence[ResultRow]) -> str:
+    lines, columns = [], {"MAE": ".3g", "RMSE": ".3g", "R²": ".3f"}
     for block in blocks(rows):
-        lines += [block.heading, " " * 28 + "".join(f"{PROTOCOLS[protocol]:>30}" for protocol in block.rows)]
-        lines.append(" " * 28 + f"{'MAE':>12}{'RMSE':>9}{'R²':>9}" * len(block.rows))
-        for beside in zip(*block.rows.values(), strict=True):
-            figures = ([row.figure(name).mean for name in ("mae", "rmse", "r2")] for row in beside)
-            cells = (f"{pages.number(mae):>12}{pages.number(rmse):>9}{r2:>9.3f}" for mae, rmse, r2 in figures)
-            lines.append(f"{beside[0].title:<28}{''.join(cells)}")
-        lines.append("")
+        lines.append(block.heading)
+        for protocol, own in block.rows.items():
+            cells = [(row.title, *(row.figure(name).mean for name in ("mae", "rmse", "r2"))) for row in own]
+            lines += [terminal_table({PROTOCOLS[protocol]: ""} | columns, cells), ""]
     return "\n".join(lines + verdict(rows))
 
 
-def _distribution(rows: Sequence[Row], title: str) -> Markup:
+def _distribution(rows: Sequence[ResultRow], title: str) -> Markup:
     """The trained models, beside the best baseline."""
     baseline = min((row for row in rows if row.is_baseline), key=lambda row: row.figure("mae").mean)
     shown = [row for row in rows if not row.is_baseline] + [baseline]
@@ -121,19 +119,19 @@ def _distribution(rows: Sequence[Row], title: str) -> Markup:
     return chart(lines, title=title, unit="% of errors", x_unit=baseline.unit, height=180)
 
 
-def _studies(rows: Sequence[Row]) -> list[Markup]:
+def _studies(rows: Sequence[ResultRow]) -> list[Markup]:
     """RMSE against the one part of the setting that a study varies."""
     axes = {"horizon": ("Points predicted", 1, ""), "context": ("Points read", 1, ""), "step": ("Interval", HOUR, "h")}
     varied = [part for part in axes if len({getattr(row.setting, part) for row in rows}) > 1]
     if len(varied) != 1:
         return []
     title, divisor, x_unit = axes[varied[0]]
-    curves: dict[str, dict[str, list[Row]]] = defaultdict(dict)
+    curves: dict[str, dict[str, list[ResultRow]]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: getattr(row.setting, varied[0])):
         if row.protocol == "time":
             curves[row.kind].setdefault(row.model, []).append(row)
 
-    def line(points: list[Row], colour: Colour) -> Line:
+    def line(points: list[ResultRow], colour: Colour) -> Line:
         x = [getattr(row.setting, varied[0]) / divisor for row in points]
         return Line(points[0].title, x, [row.figure("rmse").mean for row in points], colour, _style(points[0]))
 
@@ -149,5 +147,5 @@ def _studies(rows: Sequence[Row]) -> list[Markup]:
     ]
 
 
-def _style(row: Row) -> Literal["dashed", "line"]:
+def _style(row: ResultRow) -> Literal["dashed", "line"]:
     return "dashed" if row.is_baseline else "line"

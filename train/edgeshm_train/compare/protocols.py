@@ -1,4 +1,4 @@
-"""Splitting readings for training, validation and test: honestly in time, or as the Informer-SEnet paper does."""
+"""Splitting readings for training, validation and test: in order of time, or as the Informer-SEnet paper does."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeshm.arrays import Bools, Floats, Ints
+from edgeshm.arrays import Bools, Floats, Ints, fill
 from edgeshm.errors import InputError
-from edgeshm.forecasting.windows import Series, fill
-from edgeshm.separation import thermal_gains
+from edgeshm.forecast.separation import thermal_gains
+from edgeshm.forecast.windows import Series
+from edgeshm.readings import Table
 from edgeshm.site import Site
 from edgeshm.site.training import TrainSettings
-from edgeshm.table import Table
 from edgeshm_train.compare.recipe import Recipe, points
 from edgeshm_train.dataset import cut_at, prepare, read_rows
 
@@ -59,7 +59,7 @@ def splits(table: Table, site: Site, recipe: Recipe) -> Iterator[Split]:
     for every in recipe.every:
         step, gridded = every * whole.grid.step, whole.gridded
         # Offsets are applied already, so this site declares none.
-        plain = Site(train=TrainSettings(predict=recipe.predict)).model_copy(update={"step": step})
+        plain = Site(train=TrainSettings(predict=recipe.predict), files=site.files).model_copy(update={"step": step})
         thinned = replace(gridded, times=gridded.times[::every], values=gridded.values[::every])
         lengths = itertools.product(recipe.context, recipe.horizon)
         windows = list(dict.fromkeys((points(context, step), points(horizon, step)) for context, horizon in lengths))
@@ -87,7 +87,7 @@ def _in_time(gridded: Table, site: Site, recipe: Recipe, windows: Sequence[tuple
 
 
 def _shuffled(gridded: Table, site: Site, recipe: Recipe, windows: Sequence[tuple[int, int]]) -> Iterator[Split]:
-    """The paper's 7:2:1 of shuffled windows. It leaks: a test window's neighbours, one step off, are trained on."""
+    """The paper's 7:2:1 of shuffled windows. It leaks: windows one step from a test window are trained on."""
     dataset = prepare(gridded, site, 1)
     values, actual, count = dataset.inputs, dataset.actual, len(dataset.inputs)
     if recipe.predict == "thermal":

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
-from edgeshm.clock import DAY, format_duration, parse_duration
 from edgeshm.errors import InputError, suggest
+from edgeshm.readings.time import DAY, format_duration, parse_duration
 from edgeshm.site import read_toml, validated
-from edgeshm.site.section import Section
+from edgeshm.site.section import ONE_OR_MANY, Section
 from edgeshm.site.training import SizeSettings, TrainSettings
-from edgeshm_train.candidates import candidate_names
+from edgeshm_train.selection import candidate_names
 
 _FOLDER = Path(__file__).with_name("recipes")
 NAMES = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
@@ -19,23 +19,17 @@ NAMES = tuple(sorted(path.stem for path in _FOLDER.glob("*.toml")))
 Protocol = Literal["time", "paper"]
 
 
-def _listed(given: object) -> object:
-    return given if isinstance(given, list | tuple) else [given]
-
-
 def _distinct(given: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(given))
 
 
 _Item = TypeVar("_Item")
-OneOrMore = Annotated[
-    tuple[_Item, ...], Field(min_length=1, max_length=32), BeforeValidator(_listed), AfterValidator(_distinct)
-]
+OneOrMore = Annotated[tuple[_Item, ...], Field(min_length=1, max_length=32), ONE_OR_MANY, AfterValidator(_distinct)]
 # A number of points, or a duration such as "24h".
 Length = Annotated[PositiveInt | str, Field(union_mode="left_to_right")]
 
 
-class Training(Section):
+class RecipeTraining(Section):
     """The `[training]` table. A key left out keeps the setting of the model's paper."""
 
     epochs: PositiveInt | None = None
@@ -59,7 +53,7 @@ class Recipe(Section):
     folds: int = Field(1, ge=1, le=20)
     repeats: int = Field(1, ge=1, le=20)
     seed: int = Field(0, ge=0, lt=2**32)
-    training: Training = Training()
+    training: RecipeTraining = RecipeTraining()
     sizes: SizeSettings = SizeSettings()
 
     @field_validator("protocols")
@@ -78,7 +72,7 @@ def load_recipe(name: str, site: TrainSettings, overrides: Mapping[str, Any], *,
     if full_size:
         own = {key: value for key, value in own.items() if key not in ("training", "sizes")}
     from_site = site.model_dump(exclude_unset=True, exclude_none=True, exclude={"model"})
-    from_site["training"] = {key: from_site.pop(key) for key in Training.model_fields if key in from_site}
+    from_site["training"] = {key: from_site.pop(key) for key in RecipeTraining.model_fields if key in from_site}
     # A study's windows are its subject, so the site's horizon does not replace them.
     from_site = {key: value for key, value in from_site.items() if not (key in own and key in ("context", "horizon"))}
     validated(Recipe, own, name)

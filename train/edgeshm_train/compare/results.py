@@ -9,18 +9,18 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edgeshm.clock import format_duration
-from edgeshm.files.writing import safe_cell
+from edgeshm.readings.time import format_duration
+from edgeshm.text import safe_cell
 from edgeshm_train.compare.metrics import SHARES
 from edgeshm_train.compare.recipe import Recipe
 from edgeshm_train.compare.runs import Run
-from edgeshm_train.compare.summary import Row, Setting
+from edgeshm_train.compare.summary import ResultRow, Setting
 
 FORMAT = 1
 Record = dict[str, Any]
 
 
-def summary_records(rows: Sequence[Row]) -> list[Record]:
+def summary_records(rows: Sequence[ResultRow]) -> list[Record]:
     records = []
     for row in rows:
         record = _names(row.runs[0]) | {
@@ -55,7 +55,7 @@ def to_csv(records: Sequence[Record]) -> bytes:
     return text.getvalue().encode()
 
 
-def to_json(recipe: Recipe, rows: Sequence[Row], runs: Sequence[Run]) -> bytes:
+def to_json(recipe: Recipe, rows: Sequence[ResultRow], runs: Sequence[Run]) -> bytes:
     """A figure that could not be measured is null."""
     summary = [
         record | {"error_quantiles": row.quantiles.tolist()}

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeshm.arrays import Floats
-from edgeshm.forecasting.windows import mean
-from edgeshm.quantities import words
-from edgeshm.table import Channel
+from edgeshm.arrays import Floats, mean
+from edgeshm.forecast.scoring import error_ratio
+from edgeshm.readings import Channel
+from edgeshm.readings.quantities import words
 from edgeshm_train.compare.baselines import BASELINES, YESTERDAY
 from edgeshm_train.compare.metrics import SHARES, pooled
 from edgeshm_train.compare.runs import Run
-from edgeshm_train.networks import entry
-from edgeshm_train.networks.registry import COMPACT, LINEAR
+from edgeshm_train.networks import COMPACT, LINEAR, architecture
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,8 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Row:
-    """Only targets of one `kind` are averaged together. `over_yesterday` is the MAE over yesterday's."""
+class ResultRow:
+    """Only targets of one `kind` are averaged together. `over_yesterday` is the MAE divided by yesterday's."""
 
     setting: Setting
     protocol: str
@@ -63,7 +62,9 @@ class Row:
     def title(self) -> str:
         if self.is_baseline:
             return BASELINES[self.model].title
-        return {COMPACT: "Compact (train's default)", LINEAR: "Linear"}.get(self.model) or entry(self.model).title
+        return {COMPACT: "Compact (train's default)", LINEAR: "Linear"}.get(self.model) or architecture(
+            self.model
+        ).title
 
     @property
     def channels(self) -> list[Channel]:
@@ -106,7 +107,7 @@ class Row:
         return np.interp([0.025, 0.975], SHARES, self.quantiles).tolist()
 
 
-def summarise(runs: Sequence[Run]) -> list[Row]:
+def summarise(runs: Sequence[Run]) -> list[ResultRow]:
     groups: dict[tuple[Setting, str, str], list[Run]] = defaultdict(list)
     for run in runs:
         groups[Setting.of(run), run.task.split.protocol, run.task.model].append(run)
@@ -114,7 +115,7 @@ def summarise(runs: Sequence[Run]) -> list[Row]:
     for column, channel in enumerate(runs[0].task.split.inputs.channels[: runs[0].task.split.targets]):
         kinds[_kind(channel)].append(column)
     return [
-        Row(
+        ResultRow(
             setting, protocol, model, kind, group, columns, _ratio(group, groups[setting, protocol, YESTERDAY], columns)
         )
         for kind, columns in kinds.items()
@@ -129,7 +130,6 @@ def _kind(channel: Channel) -> str:
 
 
 def _ratio(runs: Sequence[Run], others: Sequence[Run], columns: list[int]) -> float:
-    """A geometric mean, so that a gauge with large readings counts no more than the rest."""
-    own, other = (mean(np.array([run.score.errors.mae[columns] for run in group]), 0) for group in (runs, others))
-    moved = (own > 0) & (other > 0)
-    return float(np.exp(mean(np.log(own[moved] / other[moved]))))
+    return error_ratio(
+        *(mean(np.array([run.score.errors.mae[columns] for run in group]), 0) for group in (runs, others))
+    )

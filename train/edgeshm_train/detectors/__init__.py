@@ -5,14 +5,12 @@ from itertools import combinations
 
 import numpy as np
 
-from edgeshm.alarms.calibration import DetectorFit
-from edgeshm.alarms.hours import Cadence
-from edgeshm.alarms.offsets import declared_offsets
-from edgeshm.arrays import Floats
-from edgeshm.forecasting.windows import mean
-from edgeshm.grid import Grid
+from edgeshm.arrays import Floats, mean
+from edgeshm.detect.hours import Cadence
+from edgeshm.model.manifest import DetectorFit
+from edgeshm.readings import Table
+from edgeshm.readings.grid import Grid
 from edgeshm.site import Site
-from edgeshm.table import Table
 from edgeshm_train.detectors.baselines import Hourly, choose_drivers, fit_baseline
 from edgeshm_train.detectors.commissioning import commission
 from edgeshm_train.detectors.sensors import daily_swing, fit_health, working_hours
@@ -29,7 +27,8 @@ def fit_detectors(gridded: Table, grid: Grid, site: Site) -> DetectorFit:
 
 def _fit(gridded: Table, grid: Grid, site: Site) -> DetectorFit:
     cadence, end = Cadence.of(grid), int(gridded.times[-1])
-    health = fit_health(gridded, cadence)
+    validity = site.validity(gridded.channels, gridded.zone)
+    health = fit_health(gridded, cadence, validity)
     hours, means, working = working_hours(gridded, cadence, health)
     centre, swing = np.nan_to_num(np.nanmedian(means, axis=0)), daily_swing(working, grid.per_day)
     scaled = (means - centre) / swing
@@ -43,7 +42,7 @@ def _fit(gridded: Table, grid: Grid, site: Site) -> DetectorFit:
     assert commissioning
     daily = _daily_means(scaled, cadence.rows(24))
     coldest, warmest = np.nanmin(daily, axis=0), np.nanmax(daily, axis=0)
-    offsets = declared_offsets(site, gridded.names, gridded.zone)
+    offsets = validity.offsets
     return DetectorFit(
         end=end,
         span=end - int(gridded.times[0]),

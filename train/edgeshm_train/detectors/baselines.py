@@ -10,10 +10,10 @@ from itertools import pairwise
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from edgeshm.alarms.baseline import features, lag_rows
-from edgeshm.alarms.contrasts import LARGE_STEP, Neighbours, Windows, agreed
-from edgeshm.alarms.hours import Cadence
 from edgeshm.arrays import Floats, Ints
+from edgeshm.detect.contrasts import LARGE_STEP, Neighbours, TestSpans, agreed
+from edgeshm.detect.hours import Cadence
+from edgeshm.detect.residuals import features, lag_rows
 
 FOLDS = 4
 _MOST_DRIVERS = 8
@@ -106,7 +106,7 @@ def _regress(inputs: Floats, targets: Floats, edges: Ints, cadence: Cadence) -> 
         if seen.sum() * stride < cadence.rows(24):
             continue  # it never worked for a day, so nothing can be expected of it
         target, count = np.where(seen, target, 0), seen.sum()
-        # Few rows need a firmer hand.
+        # With few rows, the penalty is larger.
         ridge = (_RIDGE * count + 0.02 * width) * np.eye(width)
         errors = np.abs(target)
         for _ in range(3):
@@ -125,7 +125,7 @@ def _regress(inputs: Floats, targets: Floats, edges: Ints, cadence: Cadence) -> 
 def _old_steps(residuals: Floats, cadence: Cadence) -> Floats:
     """The few outstanding steps in each residual, such as an undeclared re-zero. A channel that steps often keeps the
     rest, and so gets thresholds to match."""
-    windows, steps = Windows(LARGE_STEP, cadence), np.zeros_like(residuals)
+    windows, steps = TestSpans(LARGE_STEP, cadence), np.zeros_like(residuals)
     allowed = 2 + len(residuals) // cadence.rows(24 * 90)
     for column, residual in enumerate(residuals.T):
         # Gaps are closed up, because gauges are often re-zeroed during an outage.

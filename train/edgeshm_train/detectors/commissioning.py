@@ -3,22 +3,22 @@
 import numpy as np
 from scipy.stats import chi2
 
-from edgeshm.alarms.calibration import BaselineFit, Commissioning, Sensitivity
-from edgeshm.alarms.contrasts import (
+from edgeshm.arrays import Floats, Ints
+from edgeshm.detect.contrasts import (
     LARGE_STEP,
     STEP,
     WEEK,
     Test,
-    Windows,
+    TestSpans,
     statistics,
     thresholds,
     unrest,
     with_fewer_neighbours,
 )
-from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import DAY, HOUR
-from edgeshm.site.alarms import AlarmSettings
-from edgeshm.table import Table
+from edgeshm.model.manifest import BaselineFit, Commissioning, Sensitivity
+from edgeshm.readings import Table
+from edgeshm.readings.time import DAY, HOUR
+from edgeshm.site.channels import AlarmSettings
 from edgeshm_train.detectors.baselines import Fold, HeldOut
 from edgeshm_train.detectors.thresholds import padded
 
@@ -66,7 +66,7 @@ def _smallest(
     count, width = held_out.whole.residuals.shape
     every = max(deadline // 28, 1)
     looks = np.arange(deadline, 0, -every)[::-1]
-    all_windows = [Windows(test, held_out.cadence) for test in tests]
+    all_windows = [TestSpans(test, held_out.cadence) for test in tests]
     limits = {test.name: thresholds(test, fit.tests[test.name], settings)[0] for test in tests}
     first = max(windows.reach for windows in all_windows) - rise
     onsets = np.unique(np.linspace(first, count - deadline - 1, TRIALS if count > first + deadline else 0).astype(int))
@@ -88,7 +88,7 @@ def _smallest(
 
 
 def _trial(
-    fold: Fold, windows: Windows, usual: Floats, limits: Floats, onset: int, looks: Ints, rise: int, sign: int
+    fold: Fold, windows: TestSpans, usual: Floats, limits: Floats, onset: int, looks: Ints, rise: int, sign: int
 ) -> Floats:
     """(sizes, looks, targets): whether the test fires. Each target is damaged while its neighbours are not."""
     rows = slice(max(onset - windows.reach, 0), onset + int(looks[-1]) + 1)

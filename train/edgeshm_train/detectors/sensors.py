@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from edgeshm.alarms.calibration import HealthFit
-from edgeshm.alarms.health import ERROR_CODES, Health
-from edgeshm.alarms.hours import Cadence, Pending, complete_hours
-from edgeshm.alarms.readings import Steps
-from edgeshm.arrays import Floats, Ints
-from edgeshm.forecasting.windows import mean
-from edgeshm.quantities import is_temperature, standard_unit
-from edgeshm.table import Channel, Table
+from edgeshm.arrays import Floats, Ints, mean
+from edgeshm.detect import Steps
+from edgeshm.detect.hours import Cadence, Pending, complete_hours
+from edgeshm.detect.sensor_faults import SensorFaults
+from edgeshm.model.manifest import HealthFit
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.quantities import is_temperature, standard_unit
+from edgeshm.readings.validity import UNBOUNDED, Validity
 
-# No part of a structure is colder or hotter than this.
-_TEMPERATURES = {"°c": (-70, 100), "°f": (-94, 212), "k": (203, 373)}
 _MOST_DEGREES_BEYOND = 75
 _IMPOSSIBLE_RANGES = 100
 _LEAST_FLAT_HOURS = 6
@@ -36,11 +34,11 @@ def daily_swing(steps: Floats, per_day: int) -> Floats:
     return np.array(swings)
 
 
-def fit_health(gridded: Table, cadence: Cadence) -> HealthFit:
-    pairs = zip(gridded.channels, gridded.values.T, strict=True)
-    rules = [_rules(channel, column, cadence.grid.per_day) for channel, column in pairs]
+def fit_health(gridded: Table, cadence: Cadence, validity: Validity) -> HealthFit:
+    columns = zip(gridded.channels, gridded.values.T, validity.possible.T, strict=True)
+    rules = [_rules(channel, column, possible, cadence.grid.per_day) for channel, column, possible in columns]
     lowest, highest, flat, jump, rough, usual_move = np.array(rules).T
-    # A gauge that was faulty all through training is held to what others of its kind do, if its own small moves agree.
+    # A gauge that was faulty all through training gets the rules of others of its kind, if its own small moves agree.
     kinds = [(channel.role, channel.unit) for channel in gridded.channels]
     for kind in set(kinds):
         alike = np.flatnonzero([other == kind for other in kinds])
@@ -51,18 +49,18 @@ def fit_health(gridded: Table, cadence: Cadence) -> HealthFit:
     return HealthFit(lowest=lowest, highest=highest, flat=flat, jump=jump, rough=rough)
 
 
-def _rules(channel: Channel, column: Floats, per_day: int) -> tuple[float, ...]:
+def _rules(channel: Channel, column: Floats, possible: Floats, per_day: int) -> tuple[float, ...]:
     """One channel's fields of HealthFit, and then its median move."""
-    lowest, highest = _TEMPERATURES.get(standard_unit(channel.unit) or "", (-np.inf, np.inf))
-    column = np.where((column < lowest) | (column > highest) | np.isin(column, ERROR_CODES), np.nan, column)
+    lowest, highest = possible
+    column = np.where((column < lowest) | (column > highest), np.nan, column)
     seen = np.flatnonzero(~np.isnan(column))
     if len(seen) < 2:
         return (np.nan,) * 6
     swing = daily_swing(column[:, None], per_day)[0]
-    if np.isinf(lowest):
+    if standard_unit(channel.unit) not in ("°c", "°f") or highest == UNBOUNDED[1]:
         low, high = np.quantile(column[seen], (0.05, 0.95))
         reach = _IMPOSSIBLE_RANGES * max(high - low, 3 * swing)
-        # A thermometer with no unit may be in any scale, but none fails by only a little.
+        # A thermometer with no unit may be in any scale, but a failed one is wrong by a lot.
         reach = min(reach, _MOST_DEGREES_BEYOND) if is_temperature(channel) and not channel.unit else reach
         lowest, highest = low - reach, high + reach
     moves = np.full(len(column), np.nan)
@@ -81,7 +79,7 @@ def working_hours(gridded: Table, cadence: Cadence, fit: HealthFit) -> tuple[Int
     """The hours' numbers, their means and the steps, with NaN wherever the gateway would have found a fault."""
     first, count = cadence.grid.number_at(int(gridded.times[0])), len(gridded.times)
     hours = np.arange(-(-first // cadence.size), -(-(first + count - 1) // cadence.size) + 1)
-    means, health = np.full((len(hours), len(gridded.channels)), np.nan), Health(fit, cadence)
+    means, health = np.full((len(hours), len(gridded.channels)), np.nan), SensorFaults(fit, cadence)
     pending = Pending(np.full((cadence.size, len(gridded.channels)), np.nan))
     for row, (_, steps, _) in enumerate(complete_hours(pending, Steps(first, gridded.values, np.zeros(count, int)))):
         means[row], bad_for = health.take(steps)

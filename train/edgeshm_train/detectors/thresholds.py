@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgeshm.alarms.baseline import departures
-from edgeshm.alarms.calibration import BaselineFit, Tail, TestFit
-from edgeshm.alarms.contrasts import BASELINE, TESTS, Test, Windows, agreed, statistics, thresholds, unrest
-from edgeshm.alarms.hours import Cadence
-from edgeshm.alarms.structure import baseline_span
-from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import DAY
-from edgeshm.forecasting.windows import median
-from edgeshm.site.alarms import AlarmSettings
+from edgeshm.arrays import Floats, Ints, median
+from edgeshm.detect.contrasts import BASELINE, TESTS, Test, TestSpans, agreed, statistics, thresholds, unrest
+from edgeshm.detect.hours import Cadence
+from edgeshm.detect.residuals import baseline_span, departures
+from edgeshm.model.manifest import BaselineFit, Tail, TestFit
+from edgeshm.readings.time import DAY
+from edgeshm.site.channels import AlarmSettings
 from edgeshm_train.detectors.baselines import Fold, HeldOut, Hourly
 
 _CELLS_AT_ONCE = 100_000
@@ -30,7 +28,7 @@ def calibrate(held_out: HeldOut, hourly: Hourly, settings: AlarmSettings) -> tup
     cadence, whole = held_out.cadence, held_out.whole
     tests, alarming = {}, {kind: np.zeros(whole.residuals.shape, bool) for kind in _PRIOR}
     for test in TESTS:
-        windows = Windows(test, cadence)
+        windows = TestSpans(test, cadence)
         rows = [evaluated_rows(fold, windows, cadence) for fold in held_out.folds]
         parts = [_statistics(fold, windows, at, cadence) for fold, at in zip(held_out.folds, rows, strict=True)]
         usual = np.maximum(_quantile(np.concatenate(parts, axis=1)[2], 0.75), 0.05 * test.floor[0]).round(5)
@@ -57,7 +55,7 @@ def calibrate(held_out: HeldOut, hourly: Hourly, settings: AlarmSettings) -> tup
 
 def driver_disagreement(hourly: Hourly, drivers: tuple[int, ...]) -> dict[str, Floats]:
     found = {}
-    for windows in (Windows(test, hourly.cadence) for test in TESTS if test is not BASELINE):
+    for windows in (TestSpans(test, hourly.cadence) for test in TESTS if test is not BASELINE):
         at = np.arange(windows.reach, len(hourly.scaled))
         if len(at) and drivers:
             apart = np.abs(agreed(departures(windows.changes(hourly.scaled[:, list(drivers)], at))))
@@ -65,14 +63,14 @@ def driver_disagreement(hourly: Hourly, drivers: tuple[int, ...]) -> dict[str, F
     return found
 
 
-def evaluated_rows(fold: Fold, windows: Windows, cadence: Cadence) -> Ints:
+def evaluated_rows(fold: Fold, windows: TestSpans, cadence: Cadence) -> Ints:
     """The rows of a fold at which a test is tried. Windows that reach before the start see gaps."""
     first = windows.before + 1 + (_baseline_rows(fold, cadence) if windows.test is BASELINE else 0)
     every = 1 if windows.test.kind == "shift" else cadence.rows(6)
     return np.arange(max(fold.start, first), fold.stop, every)
 
 
-def padded(series: Floats, windows: Windows) -> Floats:
+def padded(series: Floats, windows: TestSpans) -> Floats:
     """With gaps after the end, where negative row numbers land."""
     return np.pad(series, ((0, windows.reach), (0, 0)), constant_values=np.nan)
 
@@ -81,7 +79,7 @@ def _baseline_rows(fold: Fold, cadence: Cadence) -> int:
     return baseline_span(len(fold.residuals) * cadence.length) // cadence.length
 
 
-def _statistics(fold: Fold, windows: Windows, rows: Ints, cadence: Cadence) -> Floats:
+def _statistics(fold: Fold, windows: TestSpans, rows: Ints, cadence: Cadence) -> Floats:
     """(3, rows, targets): both views' statistics, and the plain difference from the neighbours."""
     residuals, explained = padded(fold.residuals, windows), padded(fold.explained, windows)
     parts = [np.zeros((3, 0, residuals.shape[1]), np.float32)]
@@ -102,7 +100,7 @@ def _statistics(fold: Fold, windows: Windows, rows: Ints, cadence: Cadence) -> F
 
 
 def _fit_test(test: Test, parts: list[Floats], rows: list[Ints], usual: Floats, cadence: Cadence) -> TestFit:
-    """A spread that has seen a peak makes light of it, and one from the other folds alone is less sure than the one
+    """A peak inflates the spread that it is judged by, and a spread from the other folds is less certain than the one
     that will be used. So each fold's peaks are measured against the geometric mean of the two."""
     statistic, at = np.concatenate(parts, axis=1), np.concatenate(rows)
     spread = _spread(statistic, test)

@@ -10,27 +10,29 @@ import numpy as np
 
 from edgeshm.errors import InputError
 from edgeshm.files import read_files
-from edgeshm.folder import GRAPH, MANIFEST, REPORT, Model, open_model
-from edgeshm.forecasting.scoring import sample_inputs
-from edgeshm.roles import choose_channels
-from edgeshm.runner import OnnxRunner
+from edgeshm.forecast.scoring import sample_inputs
+from edgeshm.model import GRAPH, MANIFEST, REPORT, TrainedModel, open_model
+from edgeshm.model.runner import OnnxRunner
+from edgeshm.model.saving import write_files
+from edgeshm.readings import Table
+from edgeshm.readings.roles import choose_channels
 from edgeshm.site import Site
-from edgeshm.site.fleet import FleetSettings
-from edgeshm.table import Table
-from edgeshm_train.fleet import shelf, trial
-from edgeshm_train.fleet.record import METHOD, TARGETS, Verdict
+from edgeshm.site.training import FleetSettings
+from edgeshm.text import listed
+from edgeshm_train.fleet import trial
+from edgeshm_train.fleet.record import METHOD, TARGETS, Decision
 
 log = logging.getLogger(__name__)
 
 # The export stage lies above this one, so the command line hands it in.
-Exporter = Callable[[Model, FleetSettings], Model]
+Exporter = Callable[[TrainedModel, FleetSettings], TrainedModel]
 
 
 @dataclass(frozen=True)
 class Job:
     """`files` holds the logger files and the weather archive, by their paths on the machine that sent them.
 
-    `old` is the standing model's sound files. `changed` names the settings that differ from those it was trained under,
+    `old` is the standing model's undamaged files. `changed` names the settings that changed since its training,
     and is None where those are not known.
     """
 
@@ -46,7 +48,7 @@ class Job:
 class Answer:
     """`new` is a model to install. `mended` is files of the old one that were exported again."""
 
-    verdict: Verdict
+    verdict: Decision
     new: dict[str, bytes] = field(default_factory=dict)
     mended: dict[str, bytes] = field(default_factory=dict)
     old_is_broken: bool = False
@@ -80,31 +82,31 @@ def _read(job: Job, copies: Path) -> tuple[Site, Table]:
 
 
 def _decide(job: Job, site: Site, table: Table, scratch: Path) -> Answer:
-    def train(chosen: Table) -> Model:
+    def train(chosen: Table) -> TrainedModel:
         from edgeshm_train.training import train
 
         return job.export(train(chosen, site, scratch / "new"), site.fleet)
 
     chosen = choose_channels(table, site.fleet.targets, site.fleet.drivers)
     if job.old is None:
-        return Answer(Verdict(outcome="trained", why="It had no model."), _files(train(chosen)))
-    shelf.lay_out(scratch / "old", job.old)
+        return Answer(Decision(outcome="trained", why="It had no model."), _files(train(chosen)))
+    write_files(scratch / "old", job.old)
     old = open_model(scratch / "old")
     if redefined := _redefined(job.changed or [], old, chosen):
-        why = f"No trial: the old model predates the change to {' and '.join(redefined)} in site.toml."
-        return Answer(Verdict(outcome="replaced", why=why), _files(train(chosen)))
+        why = f"No trial: the old model was trained before the change to {' and '.join(redefined)} in site.toml."
+        return Answer(Decision(outcome="replaced", why=why), _files(train(chosen)))
 
     mended = {}
     try:
         if GRAPH not in job.old or not job.old.keys() >= old.manifest.checksums.keys():
             old = job.export(old, site.fleet)
-            mended = {name: content for name, content in shelf.sound_files(old).items() if content != job.old.get(name)}
+            mended = {name: content for name, content in old.files().items() if content != job.old.get(name)}
         OnnxRunner(old.read(GRAPH), threads=1)(*sample_inputs(old, 1)[0])
     except (MemoryError, OSError, ImportError):
         raise  # the worker's fault, not the model's
     except Exception as error:  # neither torch nor ONNX Runtime has one base class for its errors
         log.warning("The old model's error: %s", error)
-        verdict = Verdict(outcome="replaced", why="No trial: the old model does not run.")
+        verdict = Decision(outcome="replaced", why="No trial: the old model does not run.")
         return Answer(verdict, _files(train(chosen)), old_is_broken=True)
     if mended.keys() - {MANIFEST}:
         log.warning("The old model's export was missing or damaged, and was made again.")
@@ -115,40 +117,42 @@ def _decide(job: Job, site: Site, table: Table, scratch: Path) -> Answer:
         why = f"{days:g} days of new readings, and a trial needs {needed}."
         if job.changed:
             why += " The new settings wait for it, or for --replace."
-        return Answer(Verdict(outcome="waiting", why=why), mended=mended)
+        return Answer(Decision(outcome="waiting", why=why), mended=mended)
     cut = trial.last_trained(unseen, old.manifest)
     new = train(chosen.until(cut))
     verdict = _judge(site, old, new, table.rows(start=int(np.searchsorted(table.times, cut - trial.LEAD_IN))))
     return Answer(verdict, _files(new)) if verdict.outcome == "replaced" else Answer(verdict, mended=mended)
 
 
-def _redefined(changed: list[str], old: Model, chosen: Table) -> list[str]:
+def _redefined(changed: list[str], old: TrainedModel, chosen: Table) -> list[str]:
     """The changes that no backtest can judge. One to the drivers alone can be."""
     same_targets = {chosen.names[column] for column in chosen.columns("target")} == set(trial.targets_of(old.manifest))
     return [name for name in changed if name != METHOD and not (name == TARGETS and same_targets)]
 
 
-def _judge(site: Site, old: Model, new: Model, recent: Table) -> Verdict:
+def _judge(site: Site, old: TrainedModel, new: TrainedModel, recent: Table) -> Decision:
     held_out = recent.rows(start=int(np.searchsorted(recent.times, new.manifest.scores.end, side="right")))
     obstacle = trial.obstacle(old.manifest, new.manifest, held_out)
     held = None if obstacle else trial.hold_trial(site, old, new, recent)
     if held is None:
         obstacle = obstacle or "no new reading can be scored for both"
-        return Verdict(
+        return Decision(
             outcome="review", why=f"The new model was not tried: {obstacle}. If that is right, use --replace."
         )
     before, after = set(trial.targets_of(old.manifest)), set(trial.targets_of(new.manifest))
-    added, gone = trial.some(sorted(after - before)), trial.some(sorted(before - after))
+    added, gone = listed(sorted(after - before)), listed(sorted(before - after))
     if held.new < held.old:
         why = f"Its error is {1 - held.new / held.old:.1%} below the old model's."
         why += (f" It adds {added}." if added else "") + (f" It drops {gone}, with no new readings." if gone else "")
-        return Verdict(outcome="replaced", why=why, trial=held)
-    verdict = Verdict(outcome="kept", why=f"The new model's error is {held.new / held.old - 1:.1%} higher.", trial=held)
+        return Decision(outcome="replaced", why=why, trial=held)
+    verdict = Decision(
+        outcome="kept", why=f"The new model's error is {held.new / held.old - 1:.1%} higher.", trial=held
+    )
     if added:
-        why = f"{verdict.why} But the old one does not watch {added}: to take that up, use --replace."
+        why = f"{verdict.why} But the old one does not watch {added}: to add that, use --replace."
         return verdict.model_copy(update={"outcome": "review", "why": why})
     return verdict
 
 
-def _files(model: Model) -> dict[str, bytes]:
-    return shelf.sound_files(model) | {REPORT: (model.folder / REPORT).read_bytes()}
+def _files(model: TrainedModel) -> dict[str, bytes]:
+    return model.files() | {REPORT: (model.folder / REPORT).read_bytes()}

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from edgeshm.arrays import Stored
 from edgeshm.atomic import write_atomically
 from edgeshm.errors import InputError
-from edgeshm.folder import checksum
+from edgeshm.model import checksum
 from edgeshm.site import Site
 
 FORMAT = 1
@@ -20,13 +20,13 @@ RECORD = "fleet.json"
 
 Outcome = Literal["trained", "replaced", "kept", "waiting", "review", "unchanged", "failed"]
 
-# Settings that the backtest can judge are a model's method. The others say what it is for, and are named for users.
+# A trial can judge a change of method. Other settings change the model's purpose, and messages name them.
 METHOD = "method"
 TARGETS = "the targets"
 
 
 class Trial(Stored):
-    """Each model's error, over that of "same as yesterday", on the same `origins` forecasts from `start` to `end`."""
+    """Each model's error, divided by that of "same as yesterday", on `origins` forecasts from `start` to `end`."""
 
     start: int
     end: int
@@ -35,35 +35,35 @@ class Trial(Stored):
     new: float
 
 
-class Verdict(Stored):
+class Decision(Stored):
     outcome: Outcome
     why: str
     trial: Trial | None = None
 
 
-class Record(Stored):
+class SiteRecord(Stored):
     """`settings` are those that `model` was trained under, if the fleet trained it. `inputs` led to `verdict`."""
 
     format: int = FORMAT
     model: str
     settings: dict[str, str]
     inputs: str
-    verdict: Verdict
+    verdict: Decision
     notes: tuple[str, ...]
 
 
-def read_record(folder: Path) -> Record | None:
-    """Losing a record costs no more than a second look at the site."""
+def read_record(folder: Path) -> SiteRecord | None:
+    """If a record is lost, the site is only examined again."""
     try:
         fields = json.loads((folder / RECORD).read_bytes())
         if fields["format"] > FORMAT:
             raise InputError(f"{folder / RECORD} has format {fields['format']}, from a newer edgeshm. Upgrade edgeshm.")
-        return Record.model_validate(fields)
+        return SiteRecord.model_validate(fields)
     except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError, ValidationError):
         return None
 
 
-def write_record(folder: Path, record: Record) -> None:
+def write_record(folder: Path, record: SiteRecord) -> None:
     write_atomically(folder / RECORD, record.model_dump_json(indent=1).encode())
 
 
@@ -89,6 +89,7 @@ def settings_digests(site: Site) -> dict[str, str]:
             train.model_dump(exclude_defaults=True),
             weather and (weather.error, weather.stale_after),
             of_channels("offsets"),
+            of_channels("valid"),
             site.fleet.precision,
             version("edgeshm"),
         ),

@@ -8,13 +8,13 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
 
-from tabulate import tabulate
-
 from edgeshm import pages
-from edgeshm.folder import REPORT, Model
-from edgeshm.text import one_line
-from edgeshm_train.fleet.record import Outcome, Verdict
+from edgeshm.model import REPORT, TrainedModel
+from edgeshm.text import one_line, terminal_table
+from edgeshm_train.fleet.record import Decision, Outcome
 
+_COLUMNS = {"site": "", "outcome": "", "model": "", "targets": "d", "trained to": "", "error": ".2f"}
+_COLUMNS |= {"in band": ".0%", "trial: old": ".3f", "new": ".3f", "seconds": ".0f"}
 # Those that need a person come first.
 _COLOURS: dict[Outcome, str] = {
     "failed": "red",
@@ -28,7 +28,7 @@ _COLOURS: dict[Outcome, str] = {
 
 
 @dataclass(frozen=True)
-class Standing:
+class ModelSummary:
     """The model that is in a site's folder now, with the scores from its own training."""
 
     id: str
@@ -39,17 +39,17 @@ class Standing:
     coverage: float
 
     @classmethod
-    def of(cls, model: Model) -> "Standing":
+    def of(cls, model: TrainedModel) -> "ModelSummary":
         scores = model.manifest.scores
         end = pages.moment(scores.end, model.manifest.zone).partition(" ")[0]
         return cls(model.id, model.folder / REPORT, len(scores.targets), end, scores.error, scores.coverage)
 
 
 @dataclass(frozen=True)
-class Row:
+class SiteResult:
     label: str
-    verdict: Verdict
-    model: Standing | None
+    verdict: Decision
+    model: ModelSummary | None
     notes: tuple[str, ...] = ()
     seconds: float | None = None
     attempts: int = 1
@@ -63,24 +63,22 @@ class Row:
         return one_line(f"{self.label}: {self.verdict.outcome}. {self.verdict.why}")
 
 
-def to_text(rows: Sequence[Row]) -> str:
-    headers = ("site", "outcome", "model", "targets", "trained to", "error", "in band", "trial: old", "new", "seconds")
+def to_text(rows: Sequence[SiteResult]) -> str:
     cells = []
     for row in rows:
         model, trial = row.model, row.verdict.trial
         about = (model.id, model.targets, model.end, model.error, model.coverage) if model else (None,) * 5
         tried = (trial.old, trial.new) if trial else (None, None)
-        cells.append((one_line(row.label), row.verdict.outcome, *about, *tried, row.seconds))
-    formats = ("", "", "", "", "", ".2f", ".0%", ".3f", ".3f", ".0f")
-    lines = [tabulate(cells, headers, floatfmt=formats, missingval="-", disable_numparse=[0, 2]), ""]
+        cells.append((row.label, row.verdict.outcome, *about, *tried, row.seconds))
+    lines = [terminal_table(_COLUMNS, cells), ""]
     counts = ", ".join(f"{count} {outcome}" for outcome, count in _counts(rows).items())
-    lines.append(f'{counts}. Errors are over that of "same as yesterday".')
+    lines.append(f'{counts}. Errors are divided by that of "same as yesterday".')
     if behind := _behind(rows):
         lines.append(one_line(f'These do NOT beat "same as yesterday": {", ".join(behind)}.'))
     return "\n".join(lines + [row.headline for row in rows if row.needs_a_person])
 
 
-def to_page(rows: Sequence[Row], name: str, folder: Path) -> bytes:
+def to_page(rows: Sequence[SiteResult], name: str, folder: Path) -> bytes:
     """`folder` is where the page will lie, for its links to each site's report."""
     return pages.render(
         Path(__file__).with_name("fleet.html"),
@@ -94,10 +92,10 @@ def to_page(rows: Sequence[Row], name: str, folder: Path) -> bytes:
     ).encode(errors="replace")
 
 
-def _counts(rows: Sequence[Row]) -> dict[Outcome, int]:
+def _counts(rows: Sequence[SiteResult]) -> dict[Outcome, int]:
     counts = Counter(row.verdict.outcome for row in rows)
     return {outcome: counts[outcome] for outcome in _COLOURS if counts[outcome]}
 
 
-def _behind(rows: Sequence[Row]) -> list[str]:
+def _behind(rows: Sequence[SiteResult]) -> list[str]:
     return [row.label for row in rows if row.model and not row.model.error < 1]

@@ -1,25 +1,26 @@
-"""Backtesting a standing model and its challenger on the newest rows, which neither was trained on."""
+"""Backtesting the current model and a new one on the newest rows, which neither was trained on."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import DAY, HOUR, format_duration
-from edgeshm.folder import GRAPH, Manifest, Model
-from edgeshm.forecasting.archive import archived_weather
-from edgeshm.forecasting.prediction import compare_with
-from edgeshm.grid import to_grid
-from edgeshm.monitor.playback import forecasts
-from edgeshm.runner import OnnxRunner
+from edgeshm.forecast.scoring import compare_with
+from edgeshm.model import GRAPH, TrainedModel
+from edgeshm.model.manifest import Manifest
+from edgeshm.model.runner import OnnxRunner
+from edgeshm.monitor.replay import forecasts
+from edgeshm.readings import Table
+from edgeshm.readings.grid import to_grid
+from edgeshm.readings.time import DAY, HOUR, format_duration
 from edgeshm.site import Site
-from edgeshm.table import Table
+from edgeshm.text import listed
 from edgeshm_train.fleet.record import Trial
 
 SHORTEST_DAYS, LONGEST_DAYS = 3, 7
 # The longest context that a network can have, and a day for the thermal part.
 LEAD_IN = 29 * DAY
-# A spacing that walks round the clock.
+# Does not divide a day, so forecasts start at every hour of the day.
 _ORIGIN_EVERY = 5 * HOUR
 
 
@@ -32,12 +33,12 @@ def unseen_steps(table: Table, old: Manifest) -> Ints:
 
 
 def days_needed(*, same_settings: bool) -> int:
-    """Under the same settings, a challenger with no new rows to learn from would only be the old model again."""
+    """Under the same settings, a new model with no new rows to learn from would only be the old model again."""
     return SHORTEST_DAYS * (2 if same_settings else 1)
 
 
 def last_trained(unseen: Ints, old: Manifest) -> int:
-    """Where the challenger's training must end. Half of the new steps are held out, within the limits on a trial."""
+    """Where the new model's training must end. Half of the new steps are held out, within the limits on a trial."""
     per_day = old.grid.per_day
     held_out = min(max(len(unseen) // 2, SHORTEST_DAYS * per_day), LONGEST_DAYS * per_day)
     return int(unseen[-held_out - 1]) if held_out < len(unseen) else old.scores.end
@@ -58,18 +59,19 @@ def obstacle(old: Manifest, new: Manifest, held_out: Table) -> str | None:
             return f"it has {channel.name} in '{channel.unit}' and the old one in '{units[channel.name]}'"
     read = {name for name, column in zip(held_out.names, held_out.values.T, strict=True) if not np.isnan(column).all()}
     if lost := sorted(read.intersection(targets_of(old)).difference(targets_of(new))):
-        return f"it leaves out {some(lost)}, which the old one watches"
+        return f"it leaves out {listed(lost)}, which the old one watches"
     return None
 
 
-def hold_trial(site: Site, old: Model, new: Model, recent: Table) -> Trial | None:
+def hold_trial(site: Site, old: TrainedModel, new: TrainedModel, recent: Table) -> Trial | None:
     """Both forecast as a gateway would, from their exported graphs. None if no point can be scored for both."""
     grid, kept = new.manifest.grid, set(targets_of(old.manifest))
     shared = [channel for channel in new.manifest.channels if channel.role == "target" and channel.name in kept]
     if not shared:
         return None
     names = [channel.name for channel in shared]
-    actual = to_grid(recent.select(new.manifest.channels), grid).select(shared)
+    readings = recent.select(new.manifest.channels)
+    actual = to_grid(site.validity(readings.channels, readings.zone).screened(readings), grid).select(shared)
     start = max(old.manifest.scores.end, new.manifest.scores.end)
     rows = np.flatnonzero((actual.times[:-1] >= start) & ~np.isnan(actual.values[:-1]).all(1))
     rows = rows[:: max(_ORIGIN_EVERY // grid.step, 1)]
@@ -84,10 +86,6 @@ def hold_trial(site: Site, old: Model, new: Model, recent: Table) -> Trial | Non
     return Trial(start=start, end=int(actual.times[-1]), origins=len(rows), old=errors[0], new=errors[1])
 
 
-def some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
 def _job(manifest: Manifest) -> dict[str, str]:
     view = manifest.forecast.view
     return {
@@ -99,10 +97,9 @@ def _job(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _forecast(site: Site, model: Model, table: Table, origins: Ints, names: list[str]) -> Floats:
+def _forecast(site: Site, model: TrainedModel, table: Table, origins: Ints, names: list[str]) -> Floats:
     """(origin, lead, target, [lower, median, upper])"""
     column = {name: index for index, name in enumerate(targets_of(model.manifest))}
-    runner, weather = OnnxRunner(model.read(GRAPH), threads=1), archived_weather(site, table.zone)
-    made = forecasts(site, model, runner, table, origins.tolist(), weather)
+    made = forecasts(site, model, OnnxRunner(model.read(GRAPH), threads=1), table, origins.tolist())
     bands = np.stack([np.stack([one.lower, one.median, one.upper], 2) for one in made])
     return bands[:, :, [column[name] for name in names]]

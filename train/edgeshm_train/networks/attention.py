@@ -38,7 +38,7 @@ def attend(
 ) -> Tensor:
     """Softmax attention over (batch, heads, time, head_width)."""
     if exporting():
-        # Spelt out, because the exporter's own version works its scale and mask out from shapes at run time.
+        # Written out, because the exporter's version computes its scale and mask at run time.
         logits = queries @ keys.transpose(2, 3) * int(keys.shape[3]) ** -0.5
         if causal:
             positions = torch.arange(int(keys.shape[2]))

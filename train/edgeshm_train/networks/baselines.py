@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from edgeshm.forecasting.spec import Shape
+from edgeshm.model.manifest import Shape
 from edgeshm_train.networks.layers import DirectHead
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgeshm.forecasting.spec import Shape
+from edgeshm.model.manifest import Shape
 from edgeshm_train.networks.cpu import Dense, Dropout, exporting
 
 

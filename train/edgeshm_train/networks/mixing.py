@@ -1,10 +1,12 @@
-"""The head of the default networks: it weighs simple forecasts, and adds a correction of its own."""
+"""Weighted sums of forecasts: the head of the default networks, and a blend of whole networks."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from edgeshm.forecasting.spec import Shape
-from edgeshm.forecasting.tokens import GUESSES, KNOTS
+from edgeshm.forecast.tokens import GUESSES, KNOTS
+from edgeshm.model.manifest import Shape
 
 
 class Mixing(nn.Module):
@@ -39,3 +41,16 @@ class ByLead(nn.Module):
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
         return 0 * future[:, :, :1] + self.courses @ self.weights
+
+
+class Blend(nn.Module):
+    def __init__(self, members: Sequence[nn.Module], weights: Sequence[float]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.weights = tuple(weights)
+
+    def forward(self, past: Tensor, future: Tensor) -> Tensor:
+        first, *others = (
+            weight * member(past, future) for member, weight in zip(self.members, self.weights, strict=True)
+        )
+        return sum(others, first)

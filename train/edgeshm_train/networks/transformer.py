@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from edgeshm.forecasting.spec import Shape
+from edgeshm.model.manifest import Shape
 from edgeshm_train.networks.attention import CrossAttention, SelfAttention
 from edgeshm_train.networks.cpu import Dropout
 from edgeshm_train.networks.layers import (

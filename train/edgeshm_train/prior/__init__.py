@@ -5,9 +5,8 @@ from pathlib import Path
 import safetensors.torch
 from torch import nn
 
-from edgeshm.forecasting.spec import NetworkSpec, Shape
-from edgeshm_train.networks import specify
-from edgeshm_train.networks.registry import COMPACT
+from edgeshm.model.manifest import NetworkSpec, Shape
+from edgeshm_train.networks import COMPACT, specify
 
 SIZES = {"width": 96, "heads": 2, "feed_forward": 192, "encoder_layers": 1, "decoder_layers": 2, "dropout": 0}
 WEIGHTS = Path(__file__).with_name("weights.safetensors")

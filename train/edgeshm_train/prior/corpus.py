@@ -6,14 +6,14 @@ import numpy as np
 from numpy.random import Generator
 
 from edgeshm.arrays import Floats, Ints
-from edgeshm.clock import DAY, HOUR, MINUTE
-from edgeshm.forecasting.weather import Issues
-from edgeshm.forecasting.windows import Series
-from edgeshm.simulation import START, Weather, lag, simulate_weather, traffic_density, wander
-from edgeshm.table import Channel, Table
+from edgeshm.forecast.weather import WeatherForecasts
+from edgeshm.forecast.windows import Series
+from edgeshm.readings import Channel, Table
+from edgeshm.readings.time import DAY, HOUR, MINUTE
 from edgeshm_train.examples import Batch, Windows
+from edgeshm_train.simulation import START, Weather, lag, simulate_weather, traffic_density, wander
 from edgeshm_train.views import fit_channel_view
-from edgeshm_train.weather import simulate_issues
+from edgeshm_train.weather import simulate_weather_forecasts
 
 _DAYS, _TARGETS, _DRIVERS = 56, 6, 2
 _TIDES = ((12.42, 1), (12, 0.3), (25.82, 0.3))
@@ -82,7 +82,7 @@ class _Structure:
         return self.lag(np.exp(self.between(0.3, 1.2) * self.random.normal(size=spell[-1] + 1))[spell], 1, 24)
 
     def creeping(self) -> Floats:
-        """Movement in fits and starts, which is partly undone."""
+        """Irregular movement, which is partly undone."""
         kicks = self.random.standard_t(self.between(2, 6), self.count) * self.spells() / np.sqrt(24 * self.hour)
         kicks[: 1 + int(self.hour)] = 0
         undoing = self.between(0.3, 30) * self.hour
@@ -107,7 +107,7 @@ class _Structure:
         if self.chance(0.35):
             loudness *= 0.3 + (traffic_density(self.times) if self.chance(0.5) else 2 * self.weather.sun)
         kind = self.random.random()
-        if kind < 0.15:  # lorries push one way
+        if kind < 0.15:  # trucks push one way
             return loudness * self.random.exponential(size=self.count) ** self.between(1, 2) * self.sign() / 2
         if kind < 0.22:  # a contact with two states
             return 2.0 * (self.wander(0.02, 1) > self.random.normal(0, 0.5))
@@ -184,8 +184,10 @@ def simulate_examples(seed: int, count: int) -> Batch:
     origins = random.integers(first, len(values) - per_day, count)
     windows = Windows(view, series, series, origins)
     if forecast:
-        issues = simulate_issues(random, table.times, values[:, _TARGETS], random.uniform(0.6, 2.2), view.hours)
-        windows = replace(windows, weather=Issues(issues, 12 * HOUR))
+        issues = simulate_weather_forecasts(
+            random, table.times, values[:, _TARGETS], random.uniform(0.6, 2.2), view.hours
+        )
+        windows = replace(windows, weather=WeatherForecasts(issues, 12 * HOUR))
     past, future, truth = windows.batch(np.arange(count) * _TARGETS + random.integers(_TARGETS, size=count))
     scored = ~np.isnan(truth).all((1, 2))
     return past[scored], future[scored], truth[scored]

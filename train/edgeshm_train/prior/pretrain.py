@@ -8,9 +8,9 @@ import torch
 import typer
 from tqdm import trange
 
-from edgeshm.forecasting.spec import Shape
-from edgeshm_train.examples import Held
-from edgeshm_train.fitting import Plan, fit
+from edgeshm.model.manifest import Shape
+from edgeshm_train.examples import EncodedExamples
+from edgeshm_train.fitting import TrainingPlan, fit
 from edgeshm_train.networks import build
 from edgeshm_train.prior import WEIGHTS, specify_compact
 from edgeshm_train.prior.corpus import simulate_examples
@@ -18,13 +18,13 @@ from edgeshm_train.prior.corpus import simulate_examples
 _WINDOWS_A_SITE = 120
 
 
-def simulate_corpus(seeds: range) -> Held:
+def simulate_corpus(seeds: range) -> EncodedExamples:
     """In half precision, which takes about 0.6 MB a site."""
     sites = [
         [part.clip(-50, 50).astype(np.float16) for part in simulate_examples(seed, _WINDOWS_A_SITE)]
         for seed in trange(seeds.start, seeds.stop, desc="simulating", unit="site", disable=None)
     ]
-    return Held(*(np.concatenate(parts) for parts in zip(*sites, strict=True)))
+    return EncodedExamples(*(np.concatenate(parts) for parts in zip(*sites, strict=True)))
 
 
 def pretrain(out: Path = WEIGHTS, sites: int = 7000, epochs: int = 18, epoch_steps: int = 500) -> None:
@@ -40,7 +40,7 @@ def pretrain(out: Path = WEIGHTS, sites: int = 7000, epochs: int = 18, epoch_ste
     )
     torch.manual_seed(0)
     network = build(specify_compact(shape))
-    plan = Plan(
+    plan = TrainingPlan(
         learning_rate=2e-3,
         batch=512,
         epochs=epochs,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from edgeshm import pages
 from edgeshm.pages.charts import bar
-from edgeshm_train.outcome import Outcome
 from edgeshm_train.report import forecasts, inputs, readings
+from edgeshm_train.report.outcome import Outcome
 from edgeshm_train.report.verdict import judge
 
 
@@ -25,8 +25,7 @@ def render(outcome: Outcome) -> bytes:
         coverage_by_lead=forecasts.coverage_by_lead(outcome),
         channels=channels,
         repairs=readings.repair_charts(dataset, channels),
-        separations=readings.separation_charts(dataset, [target.column for target in featured]),
-        thermal_parts=readings.thermal_parts(dataset),
+        thermal_parts=readings.thermal_parts(dataset, [target.column for target in featured]),
         contributions=inputs.permutation_test(outcome),
         se_weights=inputs.se_weights(outcome),
         bar=bar,

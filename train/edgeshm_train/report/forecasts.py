@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from edgeshm.arrays import Floats, Ints
-from edgeshm.cleaning import REPAIRED
-from edgeshm.clock import HOUR
-from edgeshm.folder import Manifest
-from edgeshm.forecasting.bands import COVERAGE
-from edgeshm.forecasting.spec import TargetScore
-from edgeshm.forecasting.windows import fill, mean
+from edgeshm.arrays import Floats, Ints, fill, mean
+from edgeshm.forecast.bands import COVERAGE
+from edgeshm.forecast.cleaning import REPAIRED
+from edgeshm.model.manifest import Manifest, TargetScore
 from edgeshm.pages.charts import Band, Colour, Layer, Level, Line, Room, chart, time_chart
-from edgeshm_train.outcome import Outcome
+from edgeshm.readings.time import HOUR
+from edgeshm_train.report.outcome import Outcome
 
 _FEATURED = 6
 _FEATURED_DAYS, _OTHER_DAYS = 6, 2
@@ -26,27 +24,22 @@ _LEAD_POINTS = 24
 
 @dataclass(frozen=True)
 class Target:
-    """`ratio` is the error over that of "same as yesterday", and NaN where that is unknown."""
-
     column: int
     unit: str
     score: TargetScore
-    ratio: float
 
 
 def ranked_targets(manifest: Manifest) -> list[Target]:
     """The worst first."""
     targets = [
-        Target(
-            column, channel.unit, score, score.error / score.yesterday if score.error and score.yesterday else np.nan
-        )
+        Target(column, channel.unit, score)
         for column, (channel, score) in enumerate(zip(manifest.channels, manifest.scores.targets, strict=False))
     ]
-    return sorted(targets, key=lambda target: -np.nan_to_num(target.ratio))
+    return sorted(targets, key=lambda target: -np.nan_to_num(target.score.ratio))
 
 
 def featured(ranked: Sequence[Target]) -> list[Target]:
-    """Spread evenly from the worst to the best, so that the plots do not flatter."""
+    """Spread evenly from the worst to the best, so that the plots are a fair sample."""
     scored = [target for target in ranked if target.score.error is not None] or ranked
     return [scored[place] for place in np.unique(np.linspace(0, len(scored) - 1, _FEATURED).round().astype(int))]
 
@@ -88,16 +81,13 @@ def error_by_lead(outcome: Outcome) -> Markup:
 
 
 def coverage_by_lead(outcome: Outcome) -> Markup:
-    backtest = outcome.backtest
-    inside = (backtest.lower <= backtest.actual) & (backtest.actual <= backtest.upper)
     layers: list[Layer] = [Room(70, 100), Level("promised", 100 * COVERAGE, "green")]
-    layers.append(_by_lead(outcome, "inside the band", 100.0 * inside, "blue"))
+    layers.append(_by_lead(outcome, "inside the band", 100 * outcome.backtest.inside, "blue"))
     return chart(layers, title="Band coverage by lead time", unit="%", x_unit="h", height=170)
 
 
 def _by_lead(outcome: Outcome, label: str, values: Floats, colour: Colour) -> Line:
-    backtest = outcome.backtest
-    scored = np.where(np.isnan(backtest.actual + backtest.median + backtest.yesterday), np.nan, values)
+    scored = outcome.backtest.where_scored(values)
     by_step, hours = mean(mean(scored, 0)), np.arange(1, scored.shape[1] + 1) * outcome.dataset.grid.step / HOUR
     # Origins are hours apart, so neighbouring leads meet different readings. Their means are steadier.
     parts = np.array_split(np.arange(len(hours)), min(len(hours), _LEAD_POINTS))

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from edgeshm.arrays import Floats, Ints
-from edgeshm.forecasting.channel_view import ChannelView
-from edgeshm.forecasting.prediction import encode_sites, predict
-from edgeshm.forecasting.tokens import PAST_PARTS
-from edgeshm.forecasting.weather import Issues
-from edgeshm.forecasting.windows import Series, mean
+from edgeshm.arrays import Floats, Ints, mean
+from edgeshm.forecast.tokens import PAST_PARTS
+from edgeshm.forecast.views import ChannelView, encode_sites, predict
+from edgeshm.forecast.weather import WeatherForecasts
+from edgeshm.forecast.windows import Series
 from edgeshm_train.fitting import TorchRunner, best_device
 from edgeshm_train.networks import input_weights
-from edgeshm_train.outcome import Outcome
+from edgeshm_train.report.outcome import Outcome
 
 # About three seconds of one core. It is counted in multiplications, not timed, so that the report is reproducible.
 _WORK = 3e11
@@ -51,7 +50,7 @@ def permutation_test(outcome: Outcome) -> list[Contribution]:
     chosen = _spread(len(backtest.origins), max(_affordable(outcome) // (len(groups) + 1), _FEWEST_ORIGINS))
     runner, actual = TorchRunner(outcome.network), backtest.actual[chosen]
 
-    def misses(series: Series, weather: Issues | None) -> Floats:
+    def misses(series: Series, weather: WeatherForecasts | None) -> Floats:
         together = int(np.clip(256 // actual.shape[2], 1, 16))
         median = predict(windows.view, runner, series, backtest.origins[chosen], weather, together=together)[..., 1]
         return np.abs(median - actual).reshape(-1, actual.shape[2])

@@ -1,21 +1,20 @@
 """The readings themselves: coverage and gaps, what cleaning changed, and the thermal separation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from markupsafe import Markup
 
-from edgeshm.arrays import Floats
-from edgeshm.cleaning import FILLED, GOOD, REPAIRED
-from edgeshm.forecasting.windows import mean
+from edgeshm.arrays import mean
+from edgeshm.forecast.cleaning import FILLED, GOOD, REPAIRED
+from edgeshm.forecast.separation import thermal
 from edgeshm.pages.charts import Line, strip, time_chart
-from edgeshm.separation import thermal
-from edgeshm.table import Channel
+from edgeshm.readings import Channel
 from edgeshm_train.dataset import Dataset, read_rows
+from edgeshm_train.separation import fit_separation
 
 _REPAIR_CHARTS = 4
-_SEPARATION_CHARTS = 4
 _SHOWN_DAYS, _MEASURED_DAYS = 3, 14
 
 
@@ -42,6 +41,7 @@ class ThermalPart:
     channel: Channel
     thermal: float
     live_load: float
+    chart: Markup
 
     @property
     def share(self) -> float:
@@ -91,33 +91,22 @@ def repair_charts(dataset: Dataset, records: Sequence[ChannelRecord]) -> list[Ma
     return charts
 
 
-def separation_charts(dataset: Dataset, columns: Sequence[int]) -> list[Markup]:
-    rows, part = _separated(dataset, _SHOWN_DAYS)
-    times, cleaned = dataset.gridded.times[rows], dataset.cleaned[rows]
-    return [
-        _chart(
-            dataset,
-            column,
-            [Line("cleaned", times, cleaned[:, column], "grey"), Line("thermal part", times, part[:, column], "red")],
-        )
-        for column in sorted(columns)[:_SEPARATION_CHARTS]
-    ]
-
-
-def thermal_parts(dataset: Dataset) -> list[ThermalPart]:
-    rows, part = _separated(dataset, _MEASURED_DAYS)
-    spreads = (
-        np.sqrt(mean((values - mean(values, 0)) ** 2, 0)).tolist() for values in (part, dataset.cleaned[rows] - part)
-    )
-    return list(map(ThermalPart, dataset.gridded.channels[: dataset.targets], *spreads))
-
-
-def _separated(dataset: Dataset, days: int) -> tuple[slice, Floats]:
-    """The last days' rows, and their thermal part."""
+def thermal_parts(dataset: Dataset, columns: Sequence[int]) -> list[ThermalPart]:
+    """Of the last days. Only a model of thermal parts has a separation already."""
+    fit, per_day = dataset.separation, dataset.grid.per_day
+    if np.isnan(fit.centres).all():
+        fit = fit_separation(replace(dataset.gridded, values=dataset.cleaned), dataset.grid, columns)
     stop = int(read_rows(dataset.gridded)[-1]) + 1
-    start = max(stop - days * dataset.grid.per_day, 0)
-    settling = max(start - dataset.separation.window, 0)
-    return slice(start, stop), thermal(dataset.separation, dataset.cleaned[settling:stop])[start - settling :]
+    start = max(stop - _MEASURED_DAYS * per_day, 0)
+    settling, shown = max(start - fit.window, 0), slice(-_SHOWN_DAYS * per_day, None)
+    slow = thermal(fit, dataset.cleaned[settling:stop])[start - settling :]
+    times, parts = dataset.gridded.times[start:stop][shown], []
+    for column in sorted(columns):
+        cleaned, part = dataset.cleaned[start:stop, column], slow[:, column]
+        lines = [Line("cleaned", times, cleaned[shown], "grey"), Line("thermal part", times, part[shown], "red")]
+        whole, rest = (float(np.sqrt(mean((values - mean(values)) ** 2))) for values in (part, cleaned - part))
+        parts.append(ThermalPart(dataset.gridded.channels[column], whole, rest, _chart(dataset, column, lines)))
+    return parts
 
 
 def _chart(dataset: Dataset, column: int, lines: Sequence[Line]) -> Markup:

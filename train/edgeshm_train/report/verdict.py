@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeshm.alarms.calibration import Commissioning
-from edgeshm.clock import DAY, HOUR
-from edgeshm.forecasting.spec import Scores
+from edgeshm.model.manifest import Commissioning, Scores
 from edgeshm.pages import number, percent
 from edgeshm.pages.charts import Colour
-from edgeshm_train.outcome import Outcome
+from edgeshm.readings.time import DAY, HOUR
+from edgeshm.text import listed
 from edgeshm_train.report.forecasts import Target
+from edgeshm_train.report.outcome import Outcome
 from edgeshm_train.report.readings import ChannelRecord
 from edgeshm_train.summary import SIMULATED_WEATHER
 
@@ -19,7 +19,6 @@ _CLEARLY_BETTER = 0.9
 _NARROW, _WIDE = 0.85, 0.95
 _SHORT_BACKTEST = 4 * DAY
 _POORLY_COVERED = 0.8
-_MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -35,18 +34,18 @@ def judge(outcome: Outcome, targets: Sequence[Target], channels: Sequence[Channe
     findings = [_accuracy(scores, f"{view.horizon * view.step / HOUR:.3g} h", span), _bands(scores)]
     if scores.simulated_weather:
         findings.append(SIMULATED_WEATHER)
-    if behind := [target.score.name for target in targets if target.ratio >= 1]:
-        findings.append(f"It does not beat “same as yesterday” on {_named(behind)}.")
+    if behind := [target.score.name for target in targets if target.score.ratio >= 1]:
+        findings.append(f"It does not beat “same as yesterday” on {listed(behind)}.")
     if unscored := [target.score.name for target in targets if target.score.error is None]:
-        findings.append(f"Nothing is known of its accuracy on {_named(unscored)}: those days have no readings.")
+        findings.append(f"Nothing is known of its accuracy on {listed(unscored)}: those days have no readings.")
     if span < _SHORT_BACKTEST:
         findings.append(
             "So few days make these figures rough. Train again when there are a few more weeks of readings."
         )
     if gappy := [record.channel.name for record in channels if record.coverage < _POORLY_COVERED]:
-        findings.append(f"More than a fifth of the readings are missing on {_named(gappy)}.")
+        findings.append(f"More than a fifth of the readings are missing on {listed(gappy)}.")
     if outcome.dataset.left_out:
-        findings.append(f"Training left out {_named(list(outcome.dataset.left_out))}. The reasons are under Readings.")
+        findings.append(f"Training left out {listed(list(outcome.dataset.left_out))}. The reasons are under Readings.")
     findings.append(_alarms(outcome.manifest.detectors.commissioning))
 
     if not scores.error < 1:
@@ -90,8 +89,3 @@ def _alarms(commissioning: Commissioning) -> str:
         f"On a typical target, a lasting step of {size:.0%} of its usual daily movement raises an alarm after about "
         f"{hours:.0f} h." + (f" On {missed} of them, even the largest step tried was missed." if missed else "")
     )
-
-
-def _named(names: Sequence[str]) -> str:
-    others = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {others} more" if others > 0 else "")

@@ -1,16 +1,20 @@
-"""The one seam between a list of jobs and where they run: this machine's cores, or a Ray cluster."""
+"""Running a list of jobs on this machine's cores, or on a Ray cluster."""
 
+import io
 import logging
+import math
+import time
+import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stderr
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from sys import maxsize
+from typing import Any, Generic, Protocol, TypeVar
 
 from edgeshm.errors import InputError
-from edgeshm_train.workers.pool import Done, Lost, Pool, describe_fault
-
-__all__ = ["Done", "Workers"]
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +23,69 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 ATTEMPTS = 3
+# The networks are small, so one job leaves most of a GPU idle.
+JOBS_PER_GPU = 4
+
+
+@dataclass(frozen=True)
+class Done(Generic[Result]):
+    """A job's `result`, or else its `fault`. `notes` are the warnings that it logged."""
+
+    result: Result | None = None
+    fault: str = ""
+    notes: tuple[str, ...] = ()
+    seconds: float = 0
+    attempts: int = 1
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The worker died. That `counts` as one of the job's attempts, unless the job cannot have caused it."""
+
+    why: str
+    counts: bool = True
+
+
+class Pool(Protocol):
+    def size(self) -> int:
+        """How many jobs to have under way now. At least one."""
+
+    def submit(self, key: Any, function: Callable[[Any], Any], job: Any, timeout_s: float) -> None: ...
+
+    def wait(self) -> list[tuple[Any, Done[Any] | Lost]]:
+        """The jobs that have ended, by key. It may give none, so that `size` is asked again."""
+
+    def close(self) -> None:
+        """Abandon whatever still runs."""
+
+
+def attempt(function: Callable[[Any], Result], job: Any) -> Done[Result]:
+    began, heard = time.perf_counter(), BufferingHandler(maxsize)
+    heard.setLevel(logging.WARNING)
+    result, fault = None, ""
+    logging.getLogger().addHandler(heard)
+    try:
+        # Several workers' progress bars would garble one terminal.
+        with redirect_stderr(io.StringIO()):
+            result = function(job)
+    except Exception as error:
+        fault = describe_fault(error)
+    finally:
+        logging.getLogger().removeHandler(heard)
+    notes = dict.fromkeys(record.getMessage() for record in heard.buffer if record.name.startswith("edgeshm"))
+    return Done(result, fault, tuple(notes), time.perf_counter() - began)
+
+
+def timed_out(timeout_s: float) -> Done[Any]:
+    fix = "If it needs longer, raise `timeout` under [fleet]."
+    return Done(fault=f"It did not finish in {timeout_s:g} s, and was stopped. {fix}", seconds=timeout_s)
+
+
+def describe_fault(error: Exception) -> str:
+    if isinstance(error, InputError | OSError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {error}"
 
 
 @dataclass(frozen=True)
@@ -29,7 +96,11 @@ class Workers:
     ray: str | None = None
 
     def run(
-        self, function: Callable[[Job], Result], keys: Sequence[Key], pack: Callable[[Key], Job]
+        self,
+        function: Callable[[Job], Result],
+        keys: Sequence[Key],
+        pack: Callable[[Key], Job],
+        timeout_s: Callable[[Key], float] = lambda _: math.inf,
     ) -> Iterator[tuple[Key, Done[Result]]]:
         """`function(pack(key))` for each key, as they finish. One job's fault stops no other.
 
@@ -43,7 +114,7 @@ class Workers:
                 while waiting and running < min(pool.size(), self.most or len(keys)):
                     key = waiting.popleft()
                     try:
-                        pool.submit(key, function, pack(key))
+                        pool.submit(key, function, pack(key), timeout_s(key))
                     except (InputError, OSError, MemoryError) as error:
                         yield key, Done(fault=describe_fault(error))
                     else:

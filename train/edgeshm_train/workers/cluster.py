@@ -4,12 +4,13 @@ import logging
 import os
 import re
 import socket
+import time
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 from edgeshm.errors import InputError
-from edgeshm_train.workers.pool import JOBS_PER_GPU, Done, Lost, attempt
+from edgeshm_train.workers import JOBS_PER_GPU, Done, Lost, attempt, timed_out
 
 # Ray reads this on import. Unless it is 0, on any system, Ray finds this machine's address by opening a socket towards
 # a public DNS server. We need no such address: a driver takes that of the node which it attaches to.
@@ -38,6 +39,8 @@ class Cluster:
         # Ray's own retries would keep asking for a GPU after the last one had gone.
         self._task = ray.remote(num_cpus=1, max_retries=0)(_attempt)
         self._keys: dict[Any, Any] = {}
+        self._timeouts: dict[Any, float] = {}
+        self._began: dict[Any, float] = {}
         self._on_gpu: set[Any] = set()
         if not _count("CPU"):
             log.warning("The cluster has no CPU. Waiting for a node to join.")
@@ -47,10 +50,10 @@ class Cluster:
         cpus = _count("CPU")
         return min(cpus, JOBS_PER_GPU * _count("GPU") or cpus) + 1
 
-    def submit(self, key: Any, function: Callable[[Any], Any], job: Any) -> None:
+    def submit(self, key: Any, function: Callable[[Any], Any], job: Any, timeout_s: float) -> None:
         share = 1 / JOBS_PER_GPU if _count("GPU") else 0
         task = self._task.options(num_gpus=share).remote(version("edgeshm"), function, job)
-        self._keys[task] = key
+        self._keys[task], self._timeouts[task] = key, timeout_s
         if share:
             self._on_gpu.add(task)
 
@@ -61,6 +64,12 @@ class Cluster:
             for task in self._on_gpu:
                 ray.cancel(task, force=True)
                 ended[task] = Lost("the last GPU left the cluster", counts=False)
+        # The jobs beyond the cluster's room are still queued, so their time has not begun.
+        for task in list(self._keys)[: self.size() - 1]:
+            began = self._began.setdefault(task, time.monotonic())
+            if task not in ended and time.monotonic() - began > self._timeouts[task]:
+                ray.cancel(task, force=True)
+                ended[task] = timed_out(self._timeouts[task])
         self._on_gpu -= ended.keys()
         return [(self._keys.pop(task), end) for task, end in ended.items()]
 
@@ -92,7 +101,9 @@ def _check_reachable(address: str) -> None:
     """Given "local", Ray would start a cluster of its own, and at a dead address it keeps trying for minutes."""
     found = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)
     if not found or not 0 < int(found[2]) < 2**16:
-        raise InputError(f"'{address}' is no Ray address. Give the head's HOST:PORT, as `ray start --head` prints it.")
+        raise InputError(
+            f"'{address}' is not a Ray address. Give the head's HOST:PORT, as `ray start --head` prints it."
+        )
     try:
         socket.create_connection((found[1], int(found[2])), timeout=10).close()
     except (OSError, UnicodeError) as error:

@@ -1,0 +1,1 @@
+"""What the commands that install, check and answer a gateway do."""

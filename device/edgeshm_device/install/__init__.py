@@ -1,1 +1,0 @@
-"""The systemd unit and the broker's configuration."""

@@ -1,1 +1,0 @@
-"""From the bytes that sensors publish to readings."""

@@ -1,1 +1,0 @@
-"""What a gateway keeps in its state folder."""

@@ -1,0 +1,59 @@
+"""The journal of every event, and the outbox of those that are still to be sent."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from edgeshm_device.storage import Database
+
+Route = Literal["mqtt", "webhook"]
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+        self._delivered: set[tuple[Route, int]] = set()
+
+    def end(self) -> int:
+        return self._db.one("SELECT max(line) FROM journal") or 0
+
+    def record(self, event_id: str, time: int, event: str, routes: Iterable[Route]) -> None:
+        line = self._db.execute("INSERT INTO journal VALUES (NULL, ?, ?, ?)", (event_id, time, event)).lastrowid
+        self._db.executemany("INSERT INTO outbox VALUES (?, ?)", [(route, line) for route in routes])
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each event's time and JSON."""
+        return iter(self._db.execute("SELECT time, event FROM journal ORDER BY line"))
+
+    def event_ids(self, after_line: int) -> set[str]:
+        return {found for (found,) in self._db.execute("SELECT id FROM journal WHERE line > ?", (after_line,))}
+
+    def unsent(self, route: Route, after_line: int, most: int) -> list[tuple[int, str]]:
+        query = "SELECT line, event FROM outbox JOIN journal USING (line) WHERE route = ? AND line > ? ORDER BY line"
+        found: list[tuple[int, str]] = []
+        for line, event in self._db.execute(f"{query} LIMIT ?", (route, after_line, most + len(self._delivered))):
+            if (route, line) not in self._delivered and len(found) < most:
+                found.append((line, event))
+        return found
+
+    def count_unsent(self) -> int:
+        return self._db.one("SELECT count(*) FROM outbox") - len(self._delivered)
+
+    def delivered(self, route: Route, line: int) -> None:
+        """Noted at the next commit. A crash before that sends the event again, under the same id."""
+        self._delivered.add((route, line))
+
+    def has_deliveries(self) -> bool:
+        return bool(self._delivered)
+
+    def write_deliveries(self) -> None:
+        if self._delivered:
+            self._db.executemany("DELETE FROM outbox WHERE route = ? AND line = ?", self._delivered)
+
+    def committed(self) -> None:
+        self._delivered.clear()
+
+    def adopt(self, other: "Journal") -> None:
+        """Append the events of another journal, and queue those that it had not yet sent."""
+        for line, event_id, time, event in other._db.execute("SELECT * FROM journal ORDER BY line"):
+            query = "SELECT route FROM outbox WHERE route IN ('mqtt', 'webhook') AND line = ?"
+            self.record(event_id, time, event, [route for (route,) in other._db.execute(query, (line,))])

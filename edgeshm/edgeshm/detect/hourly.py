@@ -1,0 +1,123 @@
+"""Runs the model's detectors once an hour: `sensor` faults first, then `shift` and `drift` on the working channels."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+import msgspec
+import numpy as np
+
+from edgeshm.arrays import Bools, ChannelMap, Floats
+from edgeshm.detect import Finding, Placed, Steps
+from edgeshm.detect.contrasts import TESTS, TestSpans
+from edgeshm.detect.drivers import DriverDisagreement, UnseenConditions
+from edgeshm.detect.hours import Cadence, Pending, complete_hours
+from edgeshm.detect.messages import Messages
+from edgeshm.detect.residuals import Memory, Residuals
+from edgeshm.detect.sensor_faults import FAULTS, SensorFaults, Symptoms
+from edgeshm.detect.structure import ChangeTests, StructuralChanges
+from edgeshm.detect.verdicts import Verdicts
+from edgeshm.errors import InputError, suggest
+from edgeshm.model import TrainedModel
+from edgeshm.readings import Channel
+from edgeshm.readings.validity import Offsets
+from edgeshm.site.channels import AlarmSettings
+
+_DRIFT_EVERY_HOURS = 3
+# A failed driver must not cause alarms on the targets, so a baseline with fewer drivers gets a margin.
+_WITHOUT_A_DRIVER = 1.3
+
+
+class DetectorState(msgspec.Struct):
+    pending: Pending
+    symptoms: Symptoms
+    memory: Memory
+    told: Bools
+
+
+class Detectors:
+    def __init__(
+        self,
+        model: TrainedModel,
+        channels: Sequence[Channel],
+        settings: AlarmSettings,
+        zone: str | None,
+        added: Offsets,
+        verdicts: Verdicts,
+    ) -> None:
+        """`channels` are the model's, with the site's units. `added` is what the steps have above raw readings."""
+        fit, cadence, verdicts = model.manifest.detectors, Cadence.of(model.manifest.grid), verdicts.under(model)
+        self._model, self._names = model.id, [channel.name for channel in channels]
+        self._pending = Pending(np.full((cadence.size, len(channels)), np.nan))
+        self._spans = [TestSpans(test, cadence) for test in TESTS]
+        self._residuals = residuals = Residuals(fit, channels, cadence)
+        self._messages = messages = Messages(residuals, channels, zone, model.id, added)
+        announced = np.array([[fault in verdicts.faults.get(name, ()) for name in self._names] for fault in FAULTS])
+        self._faults = SensorFaults(fit.health, cadence, announced)
+        self._conditions = UnseenConditions(residuals, messages, verdicts)
+        self._drivers = DriverDisagreement(residuals, self._names, messages, verdicts)
+        self._tests = ChangeTests(residuals, settings)
+        self._changes = StructuralChanges(residuals, self._names, messages, verdicts)
+
+    def state(self) -> DetectorState:
+        return DetectorState(self._pending, self._faults.state, self._residuals.state, self._faults.announced)
+
+    def verdicts(self) -> Verdicts:
+        changes, announced = self._changes, zip(self._names, self._faults.announced.T.tolist(), strict=True)
+        faults = {name: list(compress(FAULTS, own)) for name, own in announced if any(own)}
+        known = changes.shift, changes.drift, changes.accepted, self._drivers.disagreeing
+        return Verdicts(self._model, *known, faults, self._conditions.until)
+
+    def restore(self, saved: DetectorState) -> None:
+        self._pending = saved.pending
+        self._faults.restore(saved.symptoms, saved.told)
+        self._residuals.restore(saved.memory)
+
+    def inherit(self, saved: DetectorState, channels: ChannelMap, offsets: Floats) -> None:
+        """After another monitor's hourly means were played as history. They do not show faults or known changes."""
+        if saved.memory.hour == self._residuals.state.hour:
+            self._faults.inherit(saved.symptoms, channels, offsets[: len(self._names)])
+            self._residuals.inherit(saved.memory, channels)
+
+    def take(self, steps: Steps) -> Iterator[Placed]:
+        for hour, rows, place in complete_hours(self._pending, steps):
+            last = self._residuals.state.hour
+            means, bad_for = self._faults.take(rows, 1 if last is None else hour - last)
+            for column in self._drivers.columns():
+                bad_for[column] = max(1, bad_for[column])
+            self._residuals.remember(hour, means, bad_for)
+            if not steps.history:
+                yield from ((place, finding) for finding in self._judge(hour))
+
+    def accept(self, name: str) -> float:
+        """Take a channel's present level as its baseline. Gives how far that moves the baseline, in its unit."""
+        if name not in self._changes.targets and name not in self._drivers.disagreeing:
+            hint = "" if name in self._names else suggest(name, self._changes.targets)
+            raise InputError(f"'{name}' is not a target of the model, so it has no baseline to accept.{hint}")
+        if (hour := self._residuals.state.hour) is None:
+            raise InputError("There are no readings yet to take a baseline from. Try again in a day.")
+        if name in self._drivers.disagreeing:
+            return self._drivers.accept(name)
+        return self._changes.accept(name, self._residuals.cadence.time(hour))
+
+    def _judge(self, hour: int) -> Iterator[Finding]:
+        residuals = self._residuals
+        time, drift_is_due = residuals.cadence.time(hour), hour % residuals.cadence.rows(_DRIFT_EVERY_HOURS) == 0
+        for column, fault, begun in self._faults.announce():
+            yield self._messages.fault(time, column, fault, self._faults.state if begun else None)
+        widening, notices = self._conditions.check(time)
+        yield from notices
+        if residuals.state.using:
+            widening *= _WITHOUT_A_DRIVER
+        if drift_is_due:
+            yield from self._changes.clear_alarms(time)
+        yield from self._drivers.clear_alarms(time)
+        for spans in (spans for spans in self._spans if drift_is_due or spans.test.kind == "shift"):
+            changes = [
+                change
+                for change in self._tests.run(time, spans, widening, self._changes.known())
+                if self._changes.is_new(time, change)
+                and not self._faults.doubtful(spans.after)[residuals.targets[change.target]]
+            ]
+            if changes:
+                blamed = self._drivers.blame(time, changes)
+                yield from [blamed] if blamed else self._changes.raise_alarms(time, changes, widening)

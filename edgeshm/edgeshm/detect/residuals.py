@@ -1,0 +1,154 @@
+"""What is left of each target after the drivers and the hour of day have explained it.
+
+A target's own past is never used, so the baseline cannot learn to follow damage.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from edgeshm.arrays import Bools, ChannelMap, Floats, Ints, median
+from edgeshm.detect.contrasts import TESTS, Change, Neighbours, TestSpans
+from edgeshm.detect.hours import MEMORY_HOURS, Cadence, trailing_median
+from edgeshm.model.manifest import BaselineFit, DetectorFit
+from edgeshm.readings import Channel
+from edgeshm.readings.time import DAY
+
+# Means over these spans, added with free weights, follow any smooth thermal lag and need only a finite memory.
+LAG_HOURS = (1, 2, 4, 8, 16, 32, 64, 128)
+HARMONICS = 2
+
+
+def lag_rows(cadence: Cadence) -> Ints:
+    return np.array(sorted({cadence.rows(hours) for hours in LAG_HOURS}))
+
+
+def features(drivers: Floats, hours: Ints, lags: Ints, per_day: int) -> Floats:
+    """One row for each of `hours`, which number the last rows of `drivers`. NaN where a driver is missing."""
+    drivers = drivers[max(0, len(drivers) - len(hours) - lags[-1]) :]
+    seen = ~np.isnan(drivers)
+    totals = np.zeros((2, len(drivers) + 1, drivers.shape[1]))
+    np.cumsum((np.where(seen, drivers, 0), seen), axis=1, out=totals[:, 1:])
+    ends = np.arange(len(drivers) - len(hours), len(drivers))[:, None] + 1
+    sums, counts = totals[:, ends] - totals[:, np.maximum(ends - lags, 0)]
+    lagged = sums / np.where(counts, counts, np.nan)
+    angles = hours[:, None] % per_day * (2 * np.pi / per_day * np.arange(1, HARMONICS + 1))
+    return np.concatenate((lagged.reshape(len(hours), -1), np.sin(angles), np.cos(angles)), axis=1)
+
+
+def departures(changes: Floats) -> Floats:
+    """How far each driver's change, along the last axis, lies from the median of the others'."""
+    count = changes.shape[-1]
+    others = np.where(np.eye(count, dtype=bool), np.nan, changes[..., None, :])
+    return changes - np.nan_to_num(median(others)) if count else changes
+
+
+def baseline_span(trained: int) -> int:
+    """How far apart in time calibration compares levels, given how long training was."""
+    return max(min(trained // 2, 180 * DAY), DAY)
+
+
+class Memory(msgspec.Struct):
+    """The hourly `means` end with `hour`. `void` marks those that tests must not use, because the sensor was faulty
+    or they are from before a known change. `residuals` are in swings, from the baseline numbered `using`."""
+
+    means: Floats
+    void: Bools
+    residuals: Floats
+    hour: int | None = None
+    using: int = 0
+
+
+class Residuals:
+    def __init__(self, fit: DetectorFit, channels: Sequence[Channel], cadence: Cadence) -> None:
+        self.fit, self.cadence = fit, cadence
+        self.targets = np.flatnonzero([channel.role == "target" for channel in channels])
+        self.reach = max(TestSpans(test, cadence).reach for test in TESTS)
+        self.now = np.array([self.reach - 1])
+        self._lags, self._day = lag_rows(cadence), cadence.rows(24)
+        self._neighbours = [Neighbours.of(baseline) for baseline in fit.baselines]
+        self._drivers = [np.array(baseline.drivers, int) for baseline in fit.baselines]
+        shape = (max(cadence.rows(MEMORY_HOURS), self.reach), len(channels))
+        residuals = np.full((self.reach, len(self.targets)), np.nan, np.float32)
+        self.state = Memory(np.full(shape, np.nan), np.zeros(shape, bool), residuals)
+
+    @property
+    def baseline(self) -> BaselineFit:
+        return self.fit.baselines[self.state.using]
+
+    @property
+    def neighbours(self) -> Neighbours:
+        return self._neighbours[self.state.using]
+
+    @property
+    def drivers(self) -> Ints:
+        return self._drivers[self.state.using]
+
+    def restore(self, saved: Memory) -> None:
+        self.state = saved
+
+    def inherit(self, saved: Memory, channels: ChannelMap) -> None:
+        """From a monitor with another model or other offsets."""
+        channels.copy(saved.void, self.state.void)
+        self._explain(self.reach)
+
+    def remember(self, hour: int, means: Floats, bad_for: Floats) -> None:
+        memory = self.state
+        passed = len(memory.means) if memory.hour is None else hour - memory.hour
+        for kept, blank in ((memory.means, np.nan), (memory.void, False), (memory.residuals, np.nan)):
+            kept[:-passed] = kept[passed:]
+            kept[-passed:] = blank
+        memory.hour, memory.means[-1] = hour, means
+        stale = 1
+        for column in np.flatnonzero(bad_for):
+            rows = memory.void[-int(bad_for[column]) :, column]
+            stale = max(stale, len(rows) - int(rows.argmin())) if not rows.all() else stale
+            rows[:] = True
+        self._explain(stale)
+
+    def forget(self, column: int, *, before: int = 0, since: int = 0) -> None:
+        """Leave out of all tests a channel's hours from more than `before` hours ago, or its last `since` hours."""
+        void = self.state.void
+        void[slice(len(void) - since, None) if since else slice(len(void) - before), column] = True
+        self._explain(self.reach)
+
+    def scaled(self, columns: Ints, rows: int) -> Floats:
+        means = np.where(self.state.void[-rows:, columns], np.nan, self.state.means[-rows:, columns])
+        return (means - self.fit.centre[columns]) / self.fit.swing[columns]
+
+    def from_baseline(self) -> Floats:
+        """Each target's residual over the last day, from its level at the end of training."""
+        return trailing_median(self.state.residuals, self.now, max(self._day, 2))[0] - self.baseline.level
+
+    def hours_since(self, change: Change) -> int:
+        """How many of the last hours lie on the new side of a shift."""
+        spans, moved = change.spans, change.moved[change.target]
+        halfway = spans.earlier_level(self.state.residuals, self.now)[0, change.target] + moved / 2
+        sides = np.nan_to_num(
+            np.sign((self.state.residuals[: -spans.before - 1 : -1, change.target] - halfway) * moved)
+        )
+        return int(sides.cumsum().argmax()) + 1
+
+    def _explain(self, rows: int) -> None:
+        """Compute the last `rows` residuals again, or all of them if another set of drivers must be used."""
+        memory = self.state
+        assert memory.hour is not None
+        if (using := self._choose()) != memory.using:
+            memory.using, rows = using, self.reach
+        rows = min(rows, self.reach)
+        drivers = self.scaled(self.drivers, rows + int(self._lags[-1]))
+        explained = features(drivers, np.arange(1 - rows, 1) + memory.hour, self._lags, self._day)
+        memory.residuals[-rows:] = self.scaled(self.targets, rows) - explained @ self.fit.baselines[using].weights
+
+    def _choose(self) -> int:
+        """The first baseline whose drivers reported in most of the hours in which the targets did."""
+        memory, everyone = self.state, self._drivers[0]
+        there = ~(np.isnan(memory.means[-self.reach :, everyone]) | memory.void[-self.reach :, everyone])
+        if there.all():
+            return 0
+        wanted = (~np.isnan(memory.means[-self.reach :, self.targets])).sum(axis=1) > 0
+        good = np.ones(len(memory.means[0]), bool)
+        for rows in (max(self._day // 4, 2), self.reach):
+            good[everyone] &= 2 * there[-rows:].sum(axis=0) >= wanted[-rows:].sum()
+        return next(index for index, drivers in enumerate(self._drivers) if good[drivers].all())

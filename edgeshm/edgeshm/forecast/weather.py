@@ -1,0 +1,122 @@
+"""Weather forecasts as they were issued. A forecast of the structure uses only those issued by its origin."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from edgeshm.arrays import Floats, Ints
+from edgeshm.errors import InputError
+from edgeshm.readings.time import HOUR, on_clock
+from edgeshm.site import Site
+from edgeshm.site.section import Moment
+
+MOST_POINTS = 2000
+_WIDEST_SPACING = 6 * HOUR
+
+
+@dataclass(frozen=True)
+class WeatherForecast:
+    """One forecast of the driver. `times` ascend."""
+
+    issued: int
+    times: Ints
+    values: Floats
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    issued: Moment
+    times: list[Moment] = Field(min_length=2, max_length=MOST_POINTS)
+    values: list[float] = Field(min_length=2, max_length=MOST_POINTS)
+
+
+def parse_weather(given: object, zone: str | None) -> WeatherForecast:
+    """From `{"issued": time, "times": [...], "values": [...]}`, with times in ISO 8601 or as epochs."""
+    try:
+        message = _Message.model_validate(given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = ".".join(map(str, fault["loc"]))
+        raise InputError(f"A weather forecast needs `issued`, `times` and `values`. {place}: {fault['msg']}.") from None
+    if len(message.times) != len(message.values):
+        raise InputError(f"A weather forecast has {len(message.times)} times but {len(message.values)} values.")
+    issued, *given_times = (on_clock(moment, zone, "A weather forecast") for moment in (message.issued, *message.times))
+    times, first = np.unique(given_times, return_index=True)
+    return WeatherForecast(issued, times, np.array(message.values)[first])
+
+
+class WeatherForecasts:
+    """Weather forecasts in the order of their issue."""
+
+    def __init__(self, issues: Iterable[WeatherForecast], stale_after: int) -> None:
+        self._stale_after = stale_after
+        self._issues = sorted(issues, key=_issued)
+
+    def __len__(self) -> int:
+        return len(self._issues)
+
+    def add(self, issue: WeatherForecast) -> None:
+        """A repeat of a known issue is dropped."""
+        place = bisect_left(self._issues, issue.issued, key=_issued)
+        if place == len(self._issues) or self._issues[place].issued != issue.issued:
+            self._issues.insert(place, issue)
+
+    def between(self, start: int, end: int) -> list[WeatherForecast]:
+        """Those that an origin from `start` to `end` could use."""
+        first = bisect_left(self._issues, start - self._stale_after, key=_issued)
+        return self._issues[first : bisect_right(self._issues, end, key=_issued)]
+
+    def outlook(self, origins: Ints, hours: int) -> Floats:
+        """For each origin, the newest usable forecast at 0, 1, ... `hours` ahead; NaN where there is none."""
+        distinct, spread = np.unique(origins, return_inverse=True)
+        outlook = np.full((len(distinct), hours + 1), np.nan)
+        for row, origin in enumerate(distinct.tolist()):
+            wanted = origin + HOUR * np.arange(hours + 1)
+            issue = next((one for one in reversed(self.between(origin, origin)) if _covers(one, wanted)), None)
+            if issue:
+                outlook[row] = np.interp(wanted, issue.times, issue.values)
+        return outlook[spread]
+
+
+def to_arrays(issues: list[WeatherForecast]) -> dict[str, Ints | Floats]:
+    """For storing. `from_arrays` reads it back."""
+    return {
+        "weather_issued": np.array([issue.issued for issue in issues for _ in issue.times], np.int64),
+        "weather_times": np.array([time for issue in issues for time in issue.times], np.int64),
+        "weather_values": np.array([value for issue in issues for value in issue.values], np.float64),
+    }
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[WeatherForecast]:
+    issued, starts = np.unique(arrays["weather_issued"], return_index=True)
+    times, values = (np.split(arrays[name], starts[1:]) for name in ("weather_times", "weather_values"))
+    return [WeatherForecast(int(one), times[index], values[index]) for index, one in enumerate(issued)]
+
+
+def _issued(issue: WeatherForecast) -> int:
+    return issue.issued
+
+
+def _covers(issue: WeatherForecast, wanted: Ints) -> bool:
+    """A forecast that begins or ends within three hours of the wanted span is held level over the rest."""
+    inside = issue.times[(issue.times > wanted[0]) & (issue.times < wanted[-1])]
+    reaches = issue.times[0] <= wanted[0] + 3 * HOUR and issue.times[-1] >= wanted[-1] - 3 * HOUR
+    return bool(reaches and np.diff(np.concatenate([wanted[:1], inside, wanted[-1:]])).max() <= _WIDEST_SPACING)
+
+
+def archived_weather(site: Site, zone: str | None) -> list[WeatherForecast]:
+    """In the order of issue, for readings whose clock is `zone`. An issue with one point is left out."""
+    if site.weather is None or site.weather.archive is None:
+        return []
+    from edgeshm.files.weather import read_forecast_points
+
+    issued, times, values = read_forecast_points(site.weather.archive, site.files, zone)
+    order = np.lexsort((times, issued))
+    distinct = np.append(True, (np.diff(issued[order]) > 0) | (np.diff(times[order]) > 0))
+    order = order[distinct]
+    groups = np.split(order, np.flatnonzero(np.diff(issued[order])) + 1)
+    return [WeatherForecast(int(issued[rows[0]]), times[rows], values[rows]) for rows in groups if len(rows) > 1]

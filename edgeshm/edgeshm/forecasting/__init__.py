@@ -1,1 +1,0 @@
-"""From closed grid steps to forecasts, with numpy and a runner alone."""

@@ -39,6 +39,10 @@ def obey(order):
             os.kill(os.getpid(), signal.SIGKILL)
         case "die":
             os.kill(os.getpid(), signal.SIGKILL)
+        case "freeze":
+            os.kill(os.getpid(), signal.SIGSTOP)
+        case "pid":
+            return os.getpid()
         case "refuse":
             raise InputError("No good.")
         case "break":

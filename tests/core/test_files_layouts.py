@@ -147,6 +147,8 @@ def test_a_file_read_in_many_stretches_keeps_its_line_numbers(tmp_path, monkeypa
         ("cp1252", ("Brücke (µm/m)", "Température")),
         ("gb18030", ("S1(με)", "T1(℃)")),
         ("gb18030", ("主梁挠度", "温度")),
+        ("cp1252", ("T1 °C", "T2 °C")),
+        ("cp949", ("변형률(με)", "기온(℃)")),
         ("big5", ("應變", "溫度")),
         ("cp1251", ("Прогиб", "Температура")),
     ],

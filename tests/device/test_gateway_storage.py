@@ -273,3 +273,14 @@ def test_the_journal_comes_out_with_users_text_made_safe(rig, tmp_path):
     rig.command("alarms", "acknowledge", "S1", "--who", "=1+1")
     rig.command("extract", "--journal", tmp_path / "journal.csv")
     assert ",'=1+1," in (tmp_path / "journal.csv").read_text()
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("name", ["S1", "7", "value"])
+def test_an_extract_of_one_channel_keeps_its_name_whatever_the_loggers_settings(rig, tmp_path, suffix, name):
+    rig.configure(f'[files]\nseparator = ";"\nheader_line = 4\n[channels."{name}"]\nunit = "mm"')
+    rig.start().send([{"time": at(step), "values": {name: step / 4}} for step in range(9)])
+    rig.await_stored(9)
+    rig.command("extract", "-o", tmp_path / f"out{suffix}")
+    table = read_files([tmp_path / f"out{suffix}"], rig.site)
+    assert (table.names, table.values[:, 0].tolist()) == ([name], [step / 4 for step in range(9)])

@@ -38,6 +38,8 @@ def rows(decoded):
         "2026-01-05T10:00:00.000000400Z",
         "2026-01-05T18:00:00+08:00",
         "1767607200",
+        "20260105100000",
+        20260105100000,
         1767607200,
         1767607200.0,
         1767607200000,
@@ -243,3 +245,14 @@ def test_bad_settings_give_the_fix_and_no_secret(tmp_path, toml, said):
     with pytest.raises(InputError, match=said) as refusal:
         load_site(tmp_path / "site.toml")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_an_error_code_is_not_scaled_but_a_reading_near_one_is():
+    source = {"topic": "logger", "fields": {"raw": {"channel": "S1", "scale": 2, "offset": 1}}}
+    payload = [{"time": 1767607200 + second, "raw": raw} for second, raw in enumerate([5, -9999, -990, -999])]
+    assert [values["S1"] for _, values in rows(decode(payload, "logger", sources=[source]))] == [
+        11,
+        -9999,
+        -1979,
+        -1997,
+    ]

@@ -67,3 +67,9 @@ def test_faults_name_their_fix(readings, tmp_path):
         api.train(readings, tmp_path / "model", epoch=1)
     with pytest.raises(InputError, match="edgeshm train"):
         api.load(tmp_path / "nothing")
+
+
+def test_a_frames_names_are_not_guessed_at(readings, tmp_path):
+    frame = readings.iloc[:400, :3].set_axis(["time", "2026", "=a"], axis=1)
+    model = api.train(frame, tmp_path / "model", targets=list(frame), model="seasonal")
+    assert model.forecast(frame)["channel"].unique().tolist() == ["time", "2026", "=a"]

@@ -26,6 +26,7 @@ def test_a_fleet_survives_the_loss_of_a_node_and_compare_uses_the_same_cluster(t
     for seed, name in enumerate(("east", "west")):
         write_site(fleet / name, readings(seed), 8)
     write_site(fleet / "short", readings(), 2)
+    write_site(tmp_path / "hurried" / "site", readings(), 30, '[fleet]\ntimeout = "1s"\n')
     (tmp_path / "recipe.toml").write_text('title = "Own"\nmodels = ["linear"]\nprotocols = "time"\n')
 
     with two_nodes() as cluster:
@@ -43,6 +44,8 @@ def test_a_fleet_survives_the_loss_of_a_node_and_compare_uses_the_same_cluster(t
                 table, log = training.communicate(timeout=200)
             finally:
                 training.kill()
+        with start("fleet", "train", tmp_path / "hurried") as hurried:
+            assert "did not finish in 1 s" in hurried.communicate(timeout=100)[0]
         data = fleet / "east" / "data"
         with start("compare", data, "-o", tmp_path / "out", "--recipe", tmp_path / "recipe.toml") as comparing:
             scores, compare_log = comparing.communicate()

@@ -1,3 +1,5 @@
+import os
+import signal
 import socket
 import subprocess
 import sys
@@ -27,6 +29,21 @@ def test_a_fault_or_a_lost_worker_stops_no_other_job(tmp_path):
     assert (retried.result, retried.attempts) == ("done", 2)
     assert warned.notes == ("Mind the gap.",)
     assert (fine.result, fine.attempts, fine.notes) == ("done", 1, ())
+
+
+def test_a_frozen_job_is_stopped_at_its_timeout_and_the_next_one_runs():
+    orders, timeouts = ["freeze", "work"], [1, 60]
+    done = dict(Workers(1).run(obey, range(2), orders.__getitem__, timeouts.__getitem__))
+    assert ("did not finish in 1 s" in done[0].fault, done[0].attempts, done[1].result) == (True, 1, "done")
+
+
+@pytest.mark.parametrize("harm", [signal.SIGSTOP, signal.SIGKILL])
+def test_a_worker_that_is_harmed_between_jobs_blocks_nothing(monkeypatch, harm):
+    monkeypatch.setattr("edgeshm_train.workers.local._TRANSFER_S", 1)
+    orders, timeouts = ["pid", "work", "work"], [60, 1 if harm == signal.SIGSTOP else 60, 60]
+    results = Workers(1).run(obey, range(3), orders.__getitem__, timeouts.__getitem__)
+    os.kill(next(results)[1].result, harm)
+    assert {key: done.result for key, done in results} == {1: None if harm == signal.SIGSTOP else "done", 2: "done"}
 
 
 def test_jobs_are_packed_only_as_workers_come_free_and_packing_may_fail():

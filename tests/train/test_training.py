@@ -286,3 +286,16 @@ def test_the_pretraining_script_makes_weights_that_fit_the_network(hourly, tmp_p
     shipped = untuned_backtest(hourly.rows(stop=12 * 24))
     monkeypatch.setattr(prior, "WEIGHTS", tmp_path / "prior.safetensors")
     assert shipped.error < untuned_backtest(hourly.rows(stop=12 * 24)).error < np.inf
+
+
+def test_training_leaves_out_readings_outside_the_valid_range(hourly):
+    values = hourly.values.copy()
+    values[300:320, 0] = 5e4
+    settings = Site.model_validate({"channels": {hourly.names[0]: {"valid": [-1e4, 1e4]}}})
+    actual = prepare(replace(hourly, values=values), settings, 0.8).actual
+    assert np.flatnonzero(np.isnan(actual[:, 0])).tolist() == list(range(300, 320))
+
+
+@pytest.mark.parametrize(("predict", "separated"), [("raw", 0), ("thermal", 4)])
+def test_vmd_is_fitted_only_for_a_model_of_thermal_parts(hourly, predict, separated):
+    assert np.isfinite(prepare(hourly, site(predict=predict), 0.8).separation.centres[:, 0]).sum() == separated

@@ -343,3 +343,17 @@ def test_site_toml_overrides_the_header_roles_and_units(tmp_path):
     assert_whole(table)
     assert (table.channels[1].role, table.channels[1].unit) == ("ignored", "K")
     assert_whole(read(save(tmp_path, body()), header_line=0).table, ("column 2", "column 3"))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "names"),
+    [
+        ("unit,Value,Channel,time", "mm,{value},S1,{time}", ["S1"]),
+        ("time,channel,value,unit,remark,", "{time},S1,{value},mm,checked,", ["S1"]),
+        ("time,pier,channel,value,unit", "{time},P1,S1,{value},mm\n{time},P2,S1,1{value},mm", ["P1.S1", "P2.S1"]),
+    ],
+)
+def test_an_extract_that_was_rearranged_keeps_its_channels_names(tmp_path, header, row, names):
+    rows = [row.format(time=f"2026-03-01 {hour:02}:00", value=hour + 0.5) for hour in range(20)]
+    table = read(save(tmp_path, [header, *rows])).table
+    assert (table.names, table.values[3, 0], table.channels[0].unit) == (names, 3.5, "mm")

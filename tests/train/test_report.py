@@ -11,8 +11,8 @@ from edgeshm.readings import Channel
 from edgeshm.readings.time import HOUR
 from edgeshm.site import Site
 from edgeshm_train import report, training
+from edgeshm_train.outcome import Outcome
 from edgeshm_train.report import forecasts, inputs, readings
-from edgeshm_train.report.outcome import Outcome
 from edgeshm_train.report.verdict import judge
 from edgeshm_train.simulation import simulate
 

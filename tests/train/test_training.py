@@ -18,10 +18,10 @@ from edgeshm_train.dataset import prepare
 from edgeshm_train.examples import EncodedExamples, Folds
 from edgeshm_train.fitting import TorchRunner, TrainingPlan, fit, measure
 from edgeshm_train.networks import load_network
+from edgeshm_train.outcome import summarise
 from edgeshm_train.prior.pretrain import pretrain
 from edgeshm_train.selection import blend_weights, candidate
 from edgeshm_train.simulation import simulate
-from edgeshm_train.summary import summarise
 from edgeshm_train.training import train
 from edgeshm_train.views import fit_channel_view
 from edgeshm_train.weather import simulate_weather_forecasts, training_weather

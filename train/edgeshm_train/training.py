@@ -22,8 +22,8 @@ from edgeshm_train.detectors import fit_detectors
 from edgeshm_train.examples import Folds
 from edgeshm_train.fitting import TorchRunner
 from edgeshm_train.networks import architecture, save_weights
+from edgeshm_train.outcome import Outcome
 from edgeshm_train.report import render
-from edgeshm_train.report.outcome import Outcome
 from edgeshm_train.selection import SHARED_ACROSS_CHANNELS, calibrate, candidate, candidate_names, choose
 from edgeshm_train.views import fit_channel_view, fit_site_view
 from edgeshm_train.weather import training_weather, weather_column

@@ -21,8 +21,6 @@ Batch = Annotated[int | None, typer.Option(metavar="N", help="Windows in each tr
 LearningRate = Annotated[float | None, typer.Option(metavar="RATE")]
 Seed = Annotated[int | None, typer.Option(metavar="N")]
 Sizes = Annotated[list[str] | None, typer.Option("--size", metavar="KEY=VALUE", help="A size, such as width=64.")]
-
-
 WorkerCount = Annotated[int | None, typer.Option("--workers", metavar="N", min=1, help="The most jobs to run at once.")]
 RayAddress = Annotated[
     str | None, typer.Option("--ray", metavar="HOST:PORT", help="Use this Ray cluster, not this machine's cores.")

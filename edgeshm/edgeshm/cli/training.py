@@ -57,7 +57,7 @@ def train(
         names = [channel.name for channel in table.channels if channel.role == role]
         log.info("%ss (%d): %s", role.capitalize(), len(names), ", ".join(names) or "none")
 
-    from edgeshm_train.summary import summarise
+    from edgeshm_train.outcome import summarise
     from edgeshm_train.training import train as train_model
 
     print(summarise(train_model(table, site, out).manifest))

@@ -48,9 +48,10 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
         settings = FileSettings(header_line=sheet.head_lines[0] or None, time=("time",), decimal=".")
     header = find_header(sheet, settings)
     # The same columns count too after a spreadsheet has saved the file again.
-    named_rows = tuple(map(str.lower, header.cells)) == EXTRACT_COLUMNS and not (settings.series or settings.name_by)
+    numbered = {column.name.lower(): column.index + 1 for column in header.columns}
+    named_rows = numbered.keys() >= set(EXTRACT_COLUMNS) and not (settings.series or settings.name_by)
     if named_rows:
-        settings = settings.model_copy(update={"series": (2, 4)})
+        settings = settings.model_copy(update={"series": (numbered["channel"], numbered["unit"])})
     samples = [column.sample for column in header.columns if column.kind is CellKind.NUMBER]
     if settings.decimal is None:
         notation = find_notation(samples, sheet.separator, sheet.place)

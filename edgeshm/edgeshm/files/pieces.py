@@ -18,6 +18,7 @@ from edgeshm.files.timestamps import date_orders, is_dated, to_utc
 from edgeshm.readings.quantities import unit_in
 from edgeshm.readings.validity import ErrorCodes
 from edgeshm.site import Site
+from edgeshm.site.files import ColumnName
 
 
 @dataclass
@@ -64,7 +65,7 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
     pieces, error_codes = [], ErrorCodes(site.files.missing)
     for found, local in zip(extracts, times, strict=True):
         clock = site.files.timezone or found.zone or site.timezone
-        for rows, channels in _split(found, {2} if found.named_rows else keys, notes):
+        for rows, channels in _split(found, _own_keys(found, local) if found.named_rows else keys, notes):
             own, lines, zoned = local[rows], found.lines[rows], found.stamps.zoned[rows]
             if clock and not zoned.any():
                 own = to_utc(own, lines, clock, found.place, notes)
@@ -78,6 +79,13 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
                         notes.add(found.place, f"read {value:.7g} as an error code (`missing` under [files])")
             pieces.append(Piece(found.path, found.title, found.place, own, lines, channels, found.named_rows))
     return [piece for piece in pieces if len(piece.times)], zone
+
+
+def _own_keys(found: Extract, times: Ints) -> set[ColumnName]:
+    """The column "channel", and any others that tell rows with the same time and channel apart."""
+    series = find_series(times, found.labels, found.numbers)
+    own = [labels for labels in found.labels if labels.column.name.lower() == "channel"]
+    return {labels.column.name for labels in (*own, *series)}
 
 
 def _dated(found: Extract, times: Ints, notes: Notes) -> Ints:

@@ -15,12 +15,12 @@ from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.readings.time import DAY, HOUR, MINUTE, from_datetime, to_datetime
 
 Colour = Literal["ink", "grey", "blue", "green", "amber", "red", "purple", "teal"]
+Ticks = list[tuple[float, str]]
 
 # Shapes are drawn on a square of this many units, in whole numbers, which keeps pages small.
 _SIDE = 1000
 # A longer series is cut into this many columns, and each keeps its extremes, so that no spike is lost.
 _COLUMNS = 300
-Ticks = list[tuple[float, str]]
 # Few enough that date labels do not touch on a phone.
 _MOST_TICKS = 5
 _TIME_STEPS = (

@@ -32,6 +32,8 @@ from edgeshm_train.fitting import TorchRunner, fit
 from edgeshm_train.selection import SHARED_ACROSS_CHANNELS, Candidate, candidate
 from edgeshm_train.views import fit_channel_view, fit_site_view
 
+log = logging.getLogger(__name__)
+
 # Part of every key. Raise it when the same task would give another result.
 FORMAT = 1
 
@@ -158,18 +160,16 @@ def _quickest(call: Callable[[], object]) -> float:
     return 1000 * min(timeit.repeat(call, number=1, repeat=9))
 
 
-log = logging.getLogger(__name__)
+@dataclass(frozen=True)
+class Run:
+    task: Task
+    score: Score
+
 
 # The built-in `map`, or `Workers.map`, which gives results in the order of finishing.
 Mapper = Callable[
     [Callable[[tuple[str, Task]], tuple[str, Score]], Iterable[tuple[str, Task]]], Iterable[tuple[str, Score]]
 ]
-
-
-@dataclass(frozen=True)
-class Run:
-    task: Task
-    score: Score
 
 
 def run_recipe(table: Table, site: Site, recipe: Recipe, kept: Path, mapper: Mapper = map) -> list[Run]:

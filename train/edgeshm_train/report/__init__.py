@@ -4,8 +4,8 @@ from pathlib import Path
 
 from edgeshm import pages
 from edgeshm.pages.charts import bar
+from edgeshm_train.outcome import Outcome
 from edgeshm_train.report import forecasts, inputs, readings
-from edgeshm_train.report.outcome import Outcome
 from edgeshm_train.report.verdict import judge
 
 

@@ -12,7 +12,7 @@ from edgeshm.forecast.cleaning import REPAIRED
 from edgeshm.model.manifest import Manifest, TargetScore
 from edgeshm.pages.charts import Band, Colour, Layer, Level, Line, Room, chart, time_chart
 from edgeshm.readings.time import HOUR
-from edgeshm_train.report.outcome import Outcome
+from edgeshm_train.outcome import Outcome
 
 _FEATURED = 6
 _FEATURED_DAYS, _OTHER_DAYS = 6, 2

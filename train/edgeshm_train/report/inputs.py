@@ -13,7 +13,7 @@ from edgeshm.forecast.weather import WeatherForecasts
 from edgeshm.forecast.windows import Series
 from edgeshm_train.fitting import TorchRunner, best_device
 from edgeshm_train.networks import input_weights
-from edgeshm_train.report.outcome import Outcome
+from edgeshm_train.outcome import Outcome
 
 # About three seconds of one core. It is counted in multiplications, not timed, so that the report is reproducible.
 _WORK = 3e11

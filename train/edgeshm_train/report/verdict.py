@@ -10,10 +10,9 @@ from edgeshm.pages import number, percent
 from edgeshm.pages.charts import Colour
 from edgeshm.readings.time import DAY, HOUR
 from edgeshm.text import listed
+from edgeshm_train.outcome import SIMULATED_WEATHER, Outcome
 from edgeshm_train.report.forecasts import Target
-from edgeshm_train.report.outcome import Outcome
 from edgeshm_train.report.readings import ChannelRecord
-from edgeshm_train.summary import SIMULATED_WEATHER
 
 _CLEARLY_BETTER = 0.9
 _NARROW, _WIDE = 0.85, 0.95

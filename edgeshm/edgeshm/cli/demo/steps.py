@@ -20,8 +20,8 @@ from edgeshm.readings.roles import choose_channels
 from edgeshm.site import Site, load_site, with_training
 from edgeshm_device.mqtt.embedded import embedded_broker, free_port
 from edgeshm_export.graphs import export_graphs
+from edgeshm_train.outcome import summarise
 from edgeshm_train.simulation import simulate
-from edgeshm_train.summary import summarise
 from edgeshm_train.training import train
 
 _WATCHED_S, _UNWATCHED_S = 20.0, 6.0

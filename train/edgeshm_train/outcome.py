@@ -1,14 +1,34 @@
-"""The table that ends training."""
+"""What training found, and the table that says it in the terminal."""
 
 import math
+from dataclasses import dataclass
 
+from torch import nn
+
+from edgeshm.forecast.scoring import Backtest
 from edgeshm.model.manifest import Manifest
 from edgeshm.readings.time import format_duration, format_time
 from edgeshm.text import terminal_table
+from edgeshm_train.dataset import Dataset
+from edgeshm_train.examples import Windows
 
 SIMULATED_WEATHER = "These figures rest on simulated weather forecasts. Real ones may be better or worse."
 _COLUMNS = {"target": "", "unit": "", "mean error": ".3g", "same as yesterday": ".3g"}
 _COLUMNS |= {"ratio": ".2f", "inside 90% band": ".0%"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`backtest` is the last held-out stretch, which nothing was fitted or chosen on. `network` is the one that made
+    it, and `windows` holds its view, inputs, weather and origins. The saved network may have been refitted since."""
+
+    site_name: str
+    manifest: Manifest
+    dataset: Dataset
+    backtest: Backtest
+    network: nn.Module
+    windows: Windows
+    seconds: float
 
 
 def summarise(manifest: Manifest) -> str:

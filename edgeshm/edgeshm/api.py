@@ -77,9 +77,12 @@ class Model:
         return frame.assign(time=_index(np.array([event.time for event in events], np.int64), table.zone))
 
 
-def read(*files: AnyPath, config: AnyPath | None = None) -> pd.DataFrame:
-    """Logger files, folders or globs as one frame by time. `attrs["channels"]` has each channel's role and unit."""
-    table = read_files([Path(file) for file in files], _site(config))
+def read(*files: AnyPath, config: AnyPath | None = None, raw: bool = False) -> pd.DataFrame:
+    """Logger files, folders or globs as one frame by time. `attrs["channels"]` has each channel's role and unit.
+
+    `raw` keeps error codes and stray times, as a gateway would receive them. Use it for `Model.replay`.
+    """
+    table = read_files([Path(file) for file in files], _site(config), raw=raw)
     frame = pd.DataFrame(table.values, _index(table.times, table.zone), table.names, copy=False)
     frame.attrs["channels"] = {channel.name: {"role": channel.role, "unit": channel.unit} for channel in table.channels}
     return frame
@@ -132,8 +135,8 @@ def _to_table(frame: pd.DataFrame, site: Site, *, raw: bool = False) -> Table:
     index, frame = frame.index, frame.rename(columns=str)
     if not isinstance(index, pd.DatetimeIndex):
         raise InputError("The frame's index must be its times. Call `set_index` with a column of datetimes.")
-    if not frame.columns.is_unique:
-        raise InputError("The frame has two columns with the same name. Rename one.")
+    if frame.columns.nlevels > 1 or not frame.columns.is_unique:
+        raise InputError("Each column of the frame needs one name of its own. Rename the columns.")
     if frame.empty:
         raise InputError("The frame has no readings.")
     described = {name: own for name, own in frame.attrs.get("channels", {}).items() if name in frame}

@@ -148,6 +148,7 @@ def test_a_file_read_in_many_stretches_keeps_its_line_numbers(tmp_path, monkeypa
         ("gb18030", ("S1(με)", "T1(℃)")),
         ("gb18030", ("主梁挠度", "温度")),
         ("cp1252", ("T1 °C", "T2 °C")),
+        ("utf-32-le", ("S1", "S2")),
         ("cp949", ("변형률(με)", "기온(℃)")),
         ("big5", ("應變", "溫度")),
         ("cp1251", ("Прогиб", "Температура")),
@@ -349,6 +350,7 @@ def test_site_toml_overrides_the_header_roles_and_units(tmp_path):
     ("header", "row", "names"),
     [
         ("unit,Value,Channel,time", "mm,{value},S1,{time}", ["S1"]),
+        (",time,channel,value,unit", "7,{time},S1,{value},mm", ["S1"]),
         ("time,channel,value,unit,remark,", "{time},S1,{value},mm,checked,", ["S1"]),
         ("time,pier,channel,value,unit", "{time},P1,S1,{value},mm\n{time},P2,S1,1{value},mm", ["P1.S1", "P2.S1"]),
     ],

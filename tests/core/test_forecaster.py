@@ -95,7 +95,8 @@ def test_it_forecasts_the_usual_day_from_one_reading(bridge, start):
 
 
 def test_a_gauge_far_from_zero_loses_no_precision(bridge, start):
-    np.testing.assert_allclose(bands(start(bridge.values + 3e7)) - 3e7, bands(start(bridge.values)), atol=1e-3)
+    far = bridge.values + [3e7 * (channel.role == "target") for channel in bridge.channels]
+    np.testing.assert_allclose(bands(start(far)) - 3e7, bands(start(bridge.values)), atol=1e-3)
 
 
 def test_an_undeclared_rezeroing_is_followed_within_hours(bridge, start):

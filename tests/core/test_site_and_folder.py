@@ -132,6 +132,12 @@ def test_a_swap_that_was_killed_between_its_renames_loses_no_file_of_the_users(c
     assert list(copy.parent.iterdir()) == [copy]
 
 
+def test_old_files_that_cannot_be_deleted_do_not_block_later_swaps(copy, monkeypatch):
+    monkeypatch.setattr(shutil, "rmtree", lambda *_, **__: None)
+    for _ in range(3):
+        assert save_again(folder.open_model(copy)).read(folder.WEIGHTS) == b"new"
+
+
 def test_a_model_that_cannot_be_read_back_leaves_the_old_one(copy):
     model = folder.open_model(copy)
     unreadable = model.manifest.model_copy(update={"format": FORMAT + 1})

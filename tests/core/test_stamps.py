@@ -26,7 +26,9 @@ def test_digits_that_spell_a_date_are_on_the_sites_clock_and_an_epoch_is_utc(tex
     assert parse_time(text, "+08:00") == from_datetime(meant, None) - 8 * HOUR
 
 
-@pytest.mark.parametrize("text", ["202603", "20261301", "03/04/2026", "2026-02-30", "2026-03-01T25:00", ""])
+@pytest.mark.parametrize(
+    "text", ["202603", "20261301", "20260230083000", "03/04/2026", "2026-02-30", "2026-03-01T25:00", ""]
+)
 def test_an_unclear_time_is_refused_with_an_example(text):
     with pytest.raises(InputError, match="Write it like"):
         parse_time(text, "UTC")

@@ -72,3 +72,10 @@ def test_a_replayed_file_gives_the_events_of_a_restarted_monitor_fed_one_by_one(
     lines = [f"{format_time(time, None)},{value},1" for time, value in zip(times, values, strict=True)]
     table = read_files([save(tmp_path_factory.mktemp("codes"), ["time,S1,S2", *lines])], site, raw=True)
     assert list(replay(site, None, None, table)) == live
+
+
+def test_a_file_with_its_newest_row_first_has_the_same_codes(tmp_path):
+    values = [-950, -999, 5, -999, -950]
+    lines = [f"{format_time(START + row * MINUTE, None)},{value}" for row, value in enumerate(values)]
+    table = read_files([save(tmp_path, ["time,S1", *lines[::-1]])], Site())
+    np.testing.assert_array_equal(table.values[:, 0], [-950, -999, 5, np.nan, -950])

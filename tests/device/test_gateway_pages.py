@@ -14,6 +14,7 @@ from edgeshm.readings.time import HOUR
 from edgeshm_device.console import serving
 from edgeshm_device.console.live import _layers
 from edgeshm_device.mqtt.embedded import free_port
+from edgeshm_device.outputs.metrics import metrics
 from edgeshm_device.storage.log import KeptForecast
 from gateway_rig import LIMITS, START, at
 
@@ -83,8 +84,9 @@ def test_pages_set_readings_against_limits_as_the_alarms_do(rig, tmp_path):
     extremes = (tmp_path / "page.html").read_text("utf-8").split('id="extremes"')[1].split("</table>")[0]
     assert all(shown in extremes for shown in (">10.00 ", ">25.00 ", ">within<"))
     view = rig.gateway.view()
-    read, _, *limits = _layers(view, "S1", view.setup.validity(["S1"]), 0)
+    read, _, *limits = _layers(view, "S1", view.readings(), -400)
     assert ([line.y for line in limits], np.nanmin(read.y)) == ([700, 100], 10)
+    assert b'edgeshm_reading{channel="S1"} NaN' in metrics(view)
 
 
 def test_the_monthly_page_gives_known_figures(rig, tmp_path):
@@ -111,5 +113,5 @@ def test_the_monthly_page_gives_known_figures(rig, tmp_path):
         assert " ".join(row("extremes", "S1")).endswith("150.0 mm 2026-03-22 20:00 level 3 above 100 past level 3")
         assert row("skill", "S1") == ["S1", "0.0500", "mm", "0.100", "mm", "0.50", "75%"]
         assert "Acknowledged by <b>engineer: a lorry" in " ".join(row("alarms", "S1"))
-    with pytest.raises(InputError, match="no readings for May 2025"):
+    with pytest.raises(InputError, match="no valid readings for May 2025"):
         rig.command("report", "-o", tmp_path / "may.html", "--month", "2025-05")

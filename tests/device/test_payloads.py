@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from edgeshm.errors import InputError
 from edgeshm.readings.stamps import parse_time
 from edgeshm.readings.time import HOUR, SECOND
+from edgeshm.readings.validity import ErrorCodes
 from edgeshm.site import Site, load_site
 from edgeshm_device.inputs.formats import READERS
 from edgeshm_device.inputs.payloads import PayloadDecoder
@@ -40,6 +42,9 @@ def rows(decoded):
         "1767607200",
         "20260105100000",
         20260105100000,
+        "1.7676072e9",
+        "1767607200.0000000001",
+        "2026-01-05T05:00:00−05:00",
         1767607200,
         1767607200.0,
         1767607200000,
@@ -256,3 +261,22 @@ def test_an_error_code_is_not_scaled_but_a_reading_near_one_is():
         -1979,
         -1997,
     ]
+
+
+@pytest.mark.parametrize(
+    ("missing", "scale", "offset", "raws", "codes"),
+    [
+        ([0, -9999], 0.5, -40, [84, 80, 0, 80], [False, False, True, False]),
+        (None, 0.1, 0, [-100, -9990], [False, False]),
+        (None, 1, -1000, [900, 1], [False, False]),
+        (None, 10, 0, [-950, -9999, -950], [False, True, False]),
+    ],
+)
+def test_scaling_never_changes_what_is_an_error_code(missing, scale, offset, raws, codes):
+    source = {"topic": "logger", "fields": {"raw": {"channel": "S1", "scale": scale, "offset": offset}}}
+    payload = [{"time": 1767607200 + second, "raw": raw} for second, raw in enumerate(raws)]
+    decoded = decode(payload, "logger", sources=[source], files={"missing": missing})
+    stored = np.array([values["S1"] for _, values in rows(decoded)])
+    found = ErrorCodes(missing).find(stored)
+    assert found.tolist() == codes
+    assert stored[~found] == pytest.approx((np.array(raws) * scale + offset)[~found])

@@ -63,6 +63,8 @@ def test_a_frames_zone_keeps_its_daylight_saving(readings, tmp_path):
 def test_faults_name_their_fix(readings, tmp_path):
     with pytest.raises(InputError, match="set_index"):
         api.train(readings.reset_index(), tmp_path / "model")
+    with pytest.raises(InputError, match="Rename the columns"):
+        api.train(pd.concat({"pier": readings}, axis=1), tmp_path / "model")
     with pytest.raises(InputError, match="Did you mean 'epochs'"):
         api.train(readings, tmp_path / "model", epoch=1)
     with pytest.raises(InputError, match="edgeshm train"):
@@ -73,3 +75,11 @@ def test_a_frames_names_are_not_guessed_at(readings, tmp_path):
     frame = readings.iloc[:400, :3].set_axis(["time", "2026", "=a"], axis=1)
     model = api.train(frame, tmp_path / "model", targets=list(frame), model="seasonal")
     assert model.forecast(frame)["channel"].unique().tolist() == ["time", "2026", "=a"]
+
+
+def test_a_raw_frame_replays_error_codes(model_folder, readings, tmp_path):
+    readings = readings.copy()
+    readings.loc["2025-04-28 12:00", "strain-1"] = -9999
+    readings.to_csv(tmp_path / "codes.csv")
+    events = api.load(model_folder).replay(api.read(tmp_path / "codes.csv", raw=True), start="2025-04-26")
+    assert events[events["rule"] == "error code"]["state"].tolist() == ["raised", "cleared"]

@@ -299,3 +299,15 @@ def test_training_leaves_out_readings_outside_the_valid_range(hourly):
 @pytest.mark.parametrize(("predict", "separated"), [("raw", 0), ("thermal", 4)])
 def test_vmd_is_fitted_only_for_a_model_of_thermal_parts(hourly, predict, separated):
     assert np.isfinite(prepare(hourly, site(predict=predict), 0.8).separation.centres[:, 0]).sum() == separated
+
+
+def test_an_impossible_temperature_is_a_gap_to_training_and_to_forecasts(hourly, tmp_path):
+    def with_junk(value):
+        values = hourly.values.copy()
+        values[300:320, 4] = values[-6:, 4] = value
+        return replace(hourly, values=values)
+
+    junk, gaps, settings = with_junk(-273), with_junk(np.nan), site(model="linear")
+    np.testing.assert_array_equal(prepare(junk, settings, 0.8).inputs, prepare(gaps, settings, 0.8).inputs)
+    model = train(gaps, settings, tmp_path / "model")
+    np.testing.assert_array_equal(*(forecaster(model, table, settings).forecast().median for table in (junk, gaps)))

@@ -72,14 +72,15 @@ def prepare(table: Table, site: Site, fitted_share: float) -> Dataset:
         _check_length(len(read_rows(gridded)), grid)
 
     cut = cut_at(gridded, fitted_share)
-    cleaning = fit_cleaning(site.validity(kept, table.zone).without_impossible(gridded.rows(stop=cut)), grid)
-    cleaned, flags = Cleaner(cleaning).run(gridded.values)
+    possible = site.validity(kept, table.zone).without_impossible(gridded)
+    cleaning = fit_cleaning(possible.rows(stop=cut), grid)
+    cleaned, flags = Cleaner(cleaning).run(possible.values)
     separated = gridded.columns("target").tolist() if site.train.predict == "thermal" else []
     separation = fit_separation(replace(gridded, values=cleaned).rows(stop=cut), grid, separated)
-    inputs, actual = cleaned, gridded.values
+    inputs, actual = cleaned, possible.values
     if site.train.predict == "thermal":
         inputs = thermal(separation, cleaned)
-        actual = np.where(np.isnan(gridded.values), np.nan, inputs)
+        actual = np.where(np.isnan(actual), np.nan, inputs)
     return Dataset(gridded, grid, left_out, cleaning, separation, cleaned, flags, inputs, actual)
 
 

@@ -13,7 +13,7 @@ from edgeshm.errors import InputError
 from edgeshm.model import TrainedModel
 from edgeshm.readings import Channel
 from edgeshm.readings.time import HOUR, MINUTE, format_time, from_datetime, wall_time
-from edgeshm.readings.validity import UNBOUNDED
+from edgeshm.readings.validity import UNBOUNDED, ErrorCodes
 from edgeshm.site import Site
 from edgeshm.text import listed
 from edgeshm_device.health import zone_fault
@@ -200,11 +200,14 @@ def _channels(channels: Iterable[Channel], heard: LastReadings, listen_s: float)
 
 def _units(site: Site, model: TrainedModel | None, channels: Iterable[Channel], heard: LastReadings) -> CheckResult:
     """A wrong unit or scale shows as a reading far outside what the channel can give."""
+    last, codes = {name: value for name, (_, value) in heard.last.items()}, ErrorCodes(site.files.missing)
+    if failed := [f"{name} sends {value:.7g}" for name, value in last.items() if codes.suspects(np.array([value]))[0]]:
+        return CheckResult("warn", "units", f"Error codes: {_names(failed)}. Check these sensors and their cables.")
     odd, judged = [], 0
     for channel in channels:
         bounds = _plausible(site, model, channel)
-        if bounds and channel.name in heard.last:
-            value, judged = heard.last[channel.name][1], judged + 1
+        if bounds and channel.name in last:
+            value, judged = last[channel.name], judged + 1
             if not bounds[0] <= value <= bounds[1]:
                 odd.append(f"{channel.name} reads {value:.4g} ({bounds[0]:.4g} to {bounds[1]:.4g} expected)")
     if odd:

@@ -1,13 +1,15 @@
 """The status page: standing alarms, the last day of each channel with its forecast and limits, and sensor health."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from edgeshm import pages
+from edgeshm.arrays import Floats, Ints
 from edgeshm.pages.charts import Band, Layer, Level, Line, time_chart
-from edgeshm.readings.validity import Validity, offset_at
+from edgeshm.readings.validity import offset_at
 from edgeshm_device.outputs.status import GatewayView
 from edgeshm_device.storage.setup import StandingAlarm
 
@@ -26,18 +28,20 @@ def live_page(view: GatewayView, page: int) -> str:
     page_count = max(1, -(-len(names) // CHARTS_ON_A_PAGE))
     page = min(max(page, 1), page_count)
     shown = names[(page - 1) * CHARTS_ON_A_PAGE : page * CHARTS_ON_A_PAGE]
-    validity = view.setup.validity(shown)
+    readings, offsets = view.readings(), view.setup.validity(shown).offsets
+    last = {name: (int(times[-1]), float(values[-1])) for name, (times, values) in readings.items()}
+    layers = [_layers(view, name, readings, offset_at(offsets, at, view.newest or 0)) for at, name in enumerate(shown)]
     faults = {alarm.channel: alarm.message for alarm in view.alarms if alarm.kind == "sensor" and alarm.active}
     return pages.render(
         Path(__file__).with_name("live.html"),
         **view._asdict(),
         charts=[
-            time_chart(_layers(view, name, validity, column), view.zone, title=name, unit=units.get(name, ""))
-            for column, name in enumerate(shown)
+            time_chart(own, view.zone, title=name, unit=units.get(name, ""))
+            for name, own in zip(shown, layers, strict=True)
         ],
         page=page,
         page_count=page_count,
-        sensors=[Sensor(name, units.get(name, ""), view.last(name), faults.get(name)) for name in names],
+        sensors=[Sensor(name, units.get(name, ""), last.get(name), faults.get(name)) for name in names],
         all_silent=next((message for channel, message in faults.items() if channel not in names), None),
     )
 
@@ -48,18 +52,16 @@ def _most_urgent_first(alarms: list[StandingAlarm], names: list[str]) -> list[st
     return list(dict.fromkeys([*alarmed, *names]))
 
 
-def _layers(view: GatewayView, name: str, validity: Validity, column: int) -> list[Layer]:
+def _layers(view: GatewayView, name: str, readings: Mapping[str, tuple[Ints, Floats]], offset: float) -> list[Layer]:
     layers: list[Layer] = []
-    if reading := view.last(name):
-        times, values = view.recent.day(view.numbers[name], view.newest or reading[0])
-        values = np.where(validity.codes.find(values), np.nan, values)
+    if name in readings:
+        times, values = (part[:-1] for part in readings[name])
         layers += [Line("read", times, values), Line("", times[-1:], values[-1:], style="dots")]
     if (forecast := view.forecast) and name in (forecasted := [channel.name for channel in forecast.channels]):
         own, ahead = forecasted.index(name), forecast.origin + forecast.step * np.arange(1, len(forecast.median) + 1)
         layers.append(Band("90% band", ahead, forecast.lower[:, own], forecast.upper[:, own]))
         layers.append(Line("forecast", ahead, forecast.median[:, own], "blue"))
     # Limits apply after a declared offset, and the chart shows readings before it.
-    offset = offset_at(validity.offsets, column, view.newest or 0)
     for level, _, value in view.setup.levels(name):
         layers.append(Level(f"level {level}", value - offset, "amber" if level == 1 else "red"))
     return layers

@@ -48,14 +48,13 @@ def monthly_page(database: Database, day: datetime | None) -> str:
     for readings in log.readings_between(*skill.span):
         times, numbers, raw = readings
         values = offset_readings(validity.offsets, times, numbers, raw)
-        read = ~validity.codes.find_in_batch(numbers, raw, latest)
-        valid = read & validity.is_valid(numbers, values)
-        skill.add(readings.where(valid))
-        presence.add(readings.where(read).between(month.start, month.end))
+        valid = ~validity.codes.find_in_batch(numbers, raw, latest) & validity.is_valid(numbers, values)
+        skill.add(readings.where(valid & ~validity.is_impossible(numbers, values)))
+        presence.add(readings.where(valid).between(month.start, month.end))
         extremes.add(readings._replace(values=values).where(valid).between(month.start, month.end))
     ran_before, ran_after = _has_readings(log, -FOREVER, month.start), _has_readings(log, month.end, FOREVER)
     if not presence.counts.any() and not (ran_before and ran_after):
-        raise InputError(f"The store has no readings for {month.name}. Give another --month.")
+        raise InputError(f"The store has no valid readings for {month.name}. Give another --month.")
     heard, start, end = presence.covered(from_start=ran_before, to_end=ran_after)
     channels = [
         {

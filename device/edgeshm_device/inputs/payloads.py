@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
-from math import isfinite
+from math import isfinite, nan
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-import numpy as np
 from paho.mqtt.client import topic_matches_sub
 
 from edgeshm.errors import InputError
@@ -148,12 +147,12 @@ class PayloadDecoder:
         return mapped
 
     def _scaled(self, raw: float, into: SourceField) -> float:
-        """An error code is not scaled, so that the monitor still recognises it."""
-        before = self._last_raw.get(into.channel, np.nan)
-        if isfinite(raw) and self._codes.might_be(raw) and self._codes.find(np.array([raw]), before)[0]:
+        if (into.scale, into.offset) == (1, 0) or not isfinite(raw):
             return raw
-        self._last_raw[into.channel] = raw
-        return raw * into.scale + into.offset
+        value, is_reading = self._codes.scaled(raw, self._last_raw.get(into.channel, nan), into.scale, into.offset)
+        if is_reading:
+            self._last_raw[into.channel] = raw
+        return value
 
 
 def _number(value: object) -> float | None:

@@ -38,10 +38,9 @@ def metrics(view: GatewayView) -> bytes:
     for alarm in view.alarms:
         if alarm.active:
             levels.labels(alarm.kind, alarm.channel).set(alarm.level)
-    values = gauge("reading", "Each channel's last reading, in its own unit.", "channel")
+    values = gauge("reading", "Each channel's last reading, in its own unit. NaN if it was not valid.", "channel")
     times = gauge("reading_time_seconds", "Time of each channel's last reading.", "channel")
-    for name in view.numbers:
-        if reading := view.last(name):
-            times.labels(name).set(reading[0] / SECOND)
-            values.labels(name).set(reading[1])
+    for name, (stamps, readings) in view.readings().items():
+        times.labels(name).set(stamps[-1] / SECOND)
+        values.labels(name).set(readings[-1])
     return generate_latest(registry)

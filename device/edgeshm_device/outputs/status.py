@@ -4,7 +4,9 @@ import copy
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
+from edgeshm.arrays import Floats, Ints
 from edgeshm.forecast import Forecast
 from edgeshm.readings.time import format_time
 from edgeshm_device.storage.durable import DurableMonitor
@@ -80,6 +82,12 @@ class GatewayView(NamedTuple):
             last_rejection=last_rejection,
         )
 
-    def last(self, channel: str) -> tuple[int, float] | None:
-        """The time and value of the reading that arrived last."""
-        return self.recent.last(self.numbers[channel]) if channel in self.numbers else None
+    def readings(self) -> dict[str, tuple[Ints, Floats]]:
+        """Each channel's last day, and then the reading that arrived last. Unusable values are NaN."""
+        validity, found = self.setup.validity(list(self.numbers)), {}
+        for name, number in self.numbers.items():
+            if last := self.recent.last(number):
+                day = self.recent.day(number, self.newest or last[0])
+                times, values = np.append(day[0], last[0]), np.append(day[1], last[1])
+                found[name] = times, np.where(validity.is_unusable(number, times, values), np.nan, values)
+        return found

@@ -78,12 +78,12 @@ def clean(
         raise InputError("Every channel is ignored. Name some with --target; `edgeshm inspect` lists them.")
     grid = choose_grid(table, site.step)
     validity = site.validity(table.channels, table.zone)
-    table = to_grid(validity.screened(table), grid)
+    table = validity.without_impossible(to_grid(validity.screened(table), grid))
 
     from edgeshm_train.cleaning import fit_cleaning
     from edgeshm_train.separation import fit_separation
 
-    values, flags = Cleaner(fit_cleaning(validity.without_impossible(table), grid)).run(table.values)
+    values, flags = Cleaner(fit_cleaning(table, grid)).run(table.values)
     cleaned = replace(table, values=values)
     if separate:
         cleaned = with_parts(cleaned, fit_separation(cleaned, grid, cleaned.columns("target").tolist()))

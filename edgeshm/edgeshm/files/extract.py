@@ -60,6 +60,8 @@ def extract(sheet: Sheet, settings: FileSettings, notes: Notes) -> list[Extract]
     clocks = find_time_columns(header, notation, settings, sheet.place, notes)
     notes.add_lines(sheet.place, "skipped rows above the first one with a readable time", header.strays)
     numeric, labelled = _sorted_columns(header, clocks, settings, sheet.place, notes)
+    # An extract has no unnamed readings. pandas adds such a column of row numbers.
+    numeric = [column for column in numeric if header.columns[column.index].name or not named_rows]
     counted = [column for clock in clocks for column in clock.numbers]
     stamped = [column for clock in clocks for column in clock.texts]
     plan = ReadPlan(

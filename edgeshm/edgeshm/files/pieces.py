@@ -73,7 +73,9 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
                 own = own.copy()
                 own[~zoned] = to_utc(own[~zoned], lines[~zoned], clock, found.place, notes)
             for channel in channels:
-                if (codes := error_codes.find(channel.values)).any():
+                if (codes := error_codes.suspects(channel.values)).any():
+                    order = np.argsort(own, kind="stable")  # a code is judged by the reading before it in time
+                    codes[order] = error_codes.find(channel.values[order])
                     channel.error_codes, channel.values[codes] = (own[codes], channel.values[codes]), np.nan
                     for value in np.unique(channel.error_codes[1])[:8]:
                         notes.add(found.place, f"read {value:.7g} as an error code (`missing` under [files])")

@@ -71,6 +71,7 @@ class Forecaster:
         self._view = open_view(self._fit.view)
         self._targets = tuple(channel for channel in model.manifest.channels if channel.role == "target")
         self._cleaner = Cleaner(model.manifest.cleaning)
+        self._validity = site.validity(model.manifest.channels, "UTC")  # its ranges need no zone
         self._span = self._view.context + (model.manifest.separation.window if self._fit.predict == "thermal" else 0)
         self._feedback = FEEDBACK_DAYS * DAY // self._grid.step
         self._every = max(_FEEDBACK_EVERY // self._grid.step, 1)
@@ -91,7 +92,7 @@ class Forecaster:
         if self._last is not None and first > self._last + 1:
             gap = min(first - self._last - 1, len(self._cleaned.rows) + MEMORY)
             self._append(first - gap, np.full((gap, rows.shape[1]), np.nan))
-        self._append(first, rows)
+        self._append(first, self._validity.possible_only(rows))
 
     def take_weather(self, issue: WeatherForecast) -> None:
         if self._stale_after is None or self._view.weather_driver is None:

@@ -1,6 +1,7 @@
 """Writing model folders. A crash or a full disk leaves the old model or the new one, whole."""
 
 import json
+import secrets
 import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -109,5 +110,6 @@ def _hidden(folder: Path, stage: str) -> Path:
 
 
 def _remove(*folders: Path) -> None:
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+    """Each is renamed first, so that its name is free even if some read-only file in it cannot be deleted."""
+    for folder in filter(Path.exists, folders):
+        shutil.rmtree(folder.replace(_hidden(folder, secrets.token_hex(4))), ignore_errors=True)

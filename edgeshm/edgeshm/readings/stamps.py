@@ -41,7 +41,7 @@ STAMP_PATTERN = (
 STAMP, _CLOCK_HERE = re.compile(STAMP_PATTERN, re.ASCII), re.compile(rf"(?i){_CLOCK}", re.ASCII)
 # In these, the order of day, month and year is not known.
 OPEN_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d+")
-_NUMBER = re.compile(r"[-+]?\d{1,19}(\.\d{1,9})?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?\d{1,19}(\.\d{0,20})?([eE]\+?\d\d?)?", re.ASCII)
 # 20260301, with hhmm, hhmmss, or hhmmss and milliseconds. Ten digits are left to epoch seconds.
 _DIGITS = re.compile(r"((?:19[89]\d|20\d\d)\d{4})(?:(\d{4})|(\d{6})(\d{3})?)?")
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -51,11 +51,13 @@ _EXAMPLE = "Write it like 2026-03-01T14:30."
 
 def parse_moment(given: object, unit: str | None = None) -> datetime:
     """From text or a number. An epoch is in UTC, and its `unit` is found from its size if it is not given."""
-    text = str(given).strip() if isinstance(given, str | int | float) else ""
+    text = str(given).strip().replace("−", "-") if isinstance(given, str | int | float) else ""
     try:
         if not isinstance(given, float) and not _NUMBER.fullmatch(text):
             moment = _from_text(text)
-        elif unit or not (moment := _from_digits(text.removesuffix(".0"))):
+        elif not unit and (digits := _DIGITS.fullmatch(text.removesuffix(".0"))):
+            moment = _from_digits(*digits.groups(""))
+        else:
             moment = _from_epoch(int(text) if text.lstrip("+-").isdigit() else float(text), unit)
     except (OverflowError, ValueError):
         raise InputError(f"The time '{text[:60]}' is out of range. {_EXAMPLE}") from None
@@ -67,7 +69,8 @@ def parse_moment(given: object, unit: str | None = None) -> datetime:
 def parse_time(text: str, zone: str | None) -> int:
     """A time that a user typed, for readings whose clock is `zone`."""
     moment = parse_moment(text)
-    if moment.year < 1985 and _NUMBER.fullmatch(text.strip()):  # such as 202603, which nobody means as an epoch
+    # A number such as 202603 is not meant as an epoch. But 0 is a usual way to say "from the start".
+    if moment.year < 1985 and _NUMBER.fullmatch(text.strip()) and text != "0":
         raise InputError(f"'{text}' is not a valid time. {_EXAMPLE}")
     return on_clock(moment, zone, f"'{text}'")
 
@@ -164,10 +167,7 @@ def _from_text(text: str) -> datetime | None:
     return moment.replace(tzinfo=timezone(timedelta(microseconds=offset))) if zone else moment
 
 
-def _from_digits(digits: str) -> datetime | None:
-    if not (found := _DIGITS.fullmatch(digits)):
-        return None
-    day, hhmm, hhmmss, milliseconds = found.groups("")
+def _from_digits(day: str, hhmm: str, hhmmss: str, milliseconds: str) -> datetime | None:
     return _from_text(f"{day}T{hhmm or hhmmss or '0000'}" + (f".{milliseconds}" if milliseconds else ""))
 
 

@@ -3,10 +3,11 @@
 1. An *error code* is not a reading at all. It is judged on the raw value.
 2. The declared offsets are added.
 3. A reading outside the channel's `valid` range is left out of limits, models and reports.
-4. Without `valid`, an *impossible* reading is a sensor fault. It may still raise a limit, but it never clears one.
+4. Without `valid`, an *impossible* reading is left out of models. It may raise a limit, but it never clears one.
 """
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -29,6 +30,8 @@ _NINES = (999, 999.9, 999.99, 999.999, 9999, 9999.9, 9999.99, 9999.999)
 _EITHER_SIGN = (6999, 7999, 99999, 99999.9, 999999, 9999999)
 _USUAL_CODES = (*_EITHER_SIGN, *(-code for code in (*_NINES, *_EITHER_SIGN, 888.88, 1e6, 32768)), 32767, 65535)
 _OVERFLOW = 1e30
+# Just enough to differ from a code in single precision, and far below any sensor's resolution.
+_NUDGE = 2e-7
 # No sensor reads this much, and sums of squares must not overflow.
 UNBOUNDED = (-1e15, 1e15)
 # An open thermistor reads about -70 °C. Kelvin is also the unit of a difference, so it gets the widest range.
@@ -40,7 +43,10 @@ class ErrorCodes:
 
     def __init__(self, missing: Sequence[float] | None) -> None:
         codes, self._listed = _USUAL_CODES if missing is None else missing, missing is not None
-        self._codes, self._rounded = np.array(codes, np.float32), {round(code) for code in codes}
+        self._codes, self._rounded = (
+            np.clip(codes, -_OVERFLOW, _OVERFLOW).astype(np.float32),
+            {round(code) for code in codes},
+        )
 
     def might_be(self, value: float) -> bool:
         """A quick test of one value, which is false for nearly all readings."""
@@ -64,6 +70,19 @@ class ErrorCodes:
             previous = np.append(before, values[readings])[readings.searchsorted(places)]
             codes[places] = ~(np.abs(previous - values[places]) < 0.1 * np.abs(values[places]))
         return codes
+
+    def scaled(self, raw: float, before: float, scale: float, offset: float) -> tuple[float, bool]:
+        """`raw * scale + offset`, and whether `raw` is a reading. `before` is the last raw reading.
+
+        The result is judged again wherever it is read, so it is chosen to get the same verdict there.
+        """
+        if self.might_be(raw) and self.find(np.array([raw]), before)[0]:
+            still_a_code = self.find(np.array([raw]), before * scale + offset)[0]
+            return (raw if still_a_code else math.copysign(_OVERFLOW, raw)), False
+        value = raw * scale + offset
+        if self.might_be(value) and self.suspects(np.array([value]))[0]:
+            value = value * (1 - _NUDGE) or 1 / _OVERFLOW
+        return value, True
 
     def find_in_batch(self, columns: Ints, values: Floats, latest: Floats) -> Bools:
         """Among many channels' values, in order of arrival. `latest` is each channel's last reading, and is updated."""
@@ -103,14 +122,17 @@ class Validity:
     def is_impossible(self, columns: Ints | int, values: Floats) -> Bools:
         return (values < self.possible[0, columns]) | (values > self.possible[1, columns])
 
+    def is_unusable(self, column: int, times: Ints, raw: Floats) -> Bools:
+        """Which of one channel's raw values are error codes, or outside `valid`."""
+        valid = self.is_valid(column, raw + offset_at(self.offsets, column, times))
+        return self.codes.find(raw) | ~(valid | np.isnan(raw))
+
     def screened(self, table: Table) -> Table:
         """Raw readings, with gaps in place of the error codes and of the readings outside `valid`."""
         values = table.values
         for column, name in enumerate(table.names):
-            raw = table.values[:, column]
-            offset = offset_at(self.offsets, column, table.times)
-            if (unusable := self.codes.find(raw) | ~(self.is_valid(column, raw + offset) | np.isnan(raw))).any():
-                log.warning("note: left out %d readings of '%s' that are not valid.", unusable.sum(), one_line(name))
+            if (unusable := self.is_unusable(column, table.times, table.values[:, column])).any():
+                log.warning("note: '%s': readings left out as not valid: %d.", one_line(name), unusable.sum())
                 values = values.copy(order="K") if values is table.values else values
                 values[unusable, column] = np.nan
         return replace(table, values=values)
@@ -120,8 +142,12 @@ class Validity:
         return offset_table(self.screened(table), self.offsets)
 
     def without_impossible(self, table: Table) -> Table:
-        impossible = self.is_impossible(np.arange(len(table.channels)), table.values)
-        return replace(table, values=np.where(impossible, np.nan, table.values)) if impossible.any() else table
+        return replace(table, values=self.possible_only(table.values))
+
+    def possible_only(self, rows: Floats) -> Floats:
+        """`rows` is (row, channel). Impossible readings become gaps."""
+        impossible = self.is_impossible(np.arange(rows.shape[1]), rows)
+        return np.where(impossible, np.nan, rows) if impossible.any() else rows
 
 
 def offset_at(offsets: Offsets, column: int, times: Ints | int) -> Any:

@@ -20,7 +20,7 @@ class FileSettings(Section):
     separator: str | None = key(None, "The field separator.", '";"', pattern=r"^[\t !#-/:-@|~^]$")
     decimal: Literal[".", ","] | None = key(None, "The decimal mark. The other mark may separate thousands.", '","')
     missing: Annotated[tuple[float, ...] | None, ONE_OR_MANY] = key(
-        None, "The site's error codes, in files and over MQTT. They replace the usual ones; `[]` is none.", "[-9999]"
+        None, "The site's error codes, in files and over MQTT. They replace the usual ones; `[]` for none.", "[-9999]"
     )
     sheets: Annotated[tuple[str, ...] | None, ONE_OR_MANY] = key(None, "The sheets to read.", '["Strain"]')
     header_line: int | None = key(None, "The line with the column names; 0 for none.", "12", ge=0)

@@ -38,7 +38,7 @@ BLOCK_BYTES = 16 << 20
 _SMALLEST_SPLIT = 32 << 10
 _LINES_IN_A_CELL = 5
 _EXTRACT_START = re.compile(",".join(f'"{name}"' for name in EXTRACT_COLUMNS).encode() + rb"\n\d{4}-")
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _ENCODINGS = (*_UNICODE, "cp1250", "cp1251", "cp1252", "cp932", "cp949", "gb18030", "big5")
 
 

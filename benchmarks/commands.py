@@ -31,7 +31,7 @@ EDGESHM = [sys.executable, "-m", "edgeshm"]
 SIMULATE = """
 import sys; from pathlib import Path
 from edgeshm.files.writing import write_table
-from edgeshm.simulation import simulate
+from edgeshm_train.simulation import simulate
 channels, days, seed = map(int, sys.argv[1:])
 table = simulate(days=days + 1, targets=channels - channels // 5, drivers=channels // 5, seed=seed, faults=True)
 table.values.round(4, out=table.values)
@@ -123,7 +123,8 @@ def gateway_commands(days: int) -> Iterator[tuple[str, str]]:
         yield command(f"extract -o stored.parquet {both}")
         yield command(f"report -o month.html --month {datetime(2025, 4, 1) + timedelta(days):%Y-%m} {both}")
         yield command("fleet status --config site.toml", allowed=(0, 1))
-        subprocess.run([*EDGESHM, "export", "model", "--precision", "fp16"], check=True, capture_output=True)
+        # `auto` never chooses int8 for the default model, so this is always a new edition.
+        subprocess.run([*EDGESHM, "export", "model", "--precision", "int8"], check=True, capture_output=True)
         yield command(f"deploy model {both}")
         yield command(f"rollback {both}")
     yield command("service model --config site.toml")

@@ -18,7 +18,7 @@ PROGRAMS = {
     "edgeshm, read and gridded": """
 import sys
 from edgeshm.files import read_files
-from edgeshm.grid import choose_grid, to_grid
+from edgeshm.readings.grid import choose_grid, to_grid
 from edgeshm.site import Site
 table = read_files([sys.argv[1]], Site())
 to_grid(table, choose_grid(table))

@@ -205,7 +205,7 @@ def test_onnx_runtime_takes_over_with_one_fault(model, monkeypatch, change):
 
 
 def test_bench_lists_each_engine(model):
-    rows = [line[:24].split() for line in bench.bench(model, seconds=0) if line.startswith("TensorRT")]
+    rows = [line.split()[:-5] for line in bench.bench(model, seconds=0).splitlines() if line.startswith("TensorRT")]
     assert [" ".join(row) for row in rows] == [
         "TensorRT + plugin fp32",
         "TensorRT + plugin fp16",

@@ -11,6 +11,7 @@ from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError
 from edgeshm.files import limits
 from edgeshm.files.extract import Extract
+from edgeshm.files.formats import EXTRACT_COLUMNS
 from edgeshm.files.layout import Column
 from edgeshm.files.notes import Notes
 from edgeshm.files.series import Labels, find_series, is_unit_name, is_value_name, label_at, numbered, series_codes
@@ -85,8 +86,9 @@ def to_pieces(extracts: Sequence[Extract], site: Site, notes: Notes) -> tuple[li
 
 def _own_keys(found: Extract, times: Ints) -> set[ColumnName]:
     """The column "channel", and any others that tell rows with the same time and channel apart."""
-    series = find_series(times, found.labels, found.numbers)
     own = [labels for labels in found.labels if labels.column.name.lower() == "channel"]
+    has_more_columns = 1 + len(found.labels) + len(found.numbers) > len(EXTRACT_COLUMNS)
+    series = find_series(times, found.labels, found.numbers) if has_more_columns else []
     return {labels.column.name for labels in (*own, *series)}
 
 

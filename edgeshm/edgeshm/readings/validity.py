@@ -43,10 +43,8 @@ class ErrorCodes:
 
     def __init__(self, missing: Sequence[float] | None) -> None:
         codes, self._listed = _USUAL_CODES if missing is None else missing, missing is not None
-        self._codes, self._rounded = (
-            np.clip(codes, -_OVERFLOW, _OVERFLOW).astype(np.float32),
-            {round(code) for code in codes},
-        )
+        self._codes = np.clip(codes, -_OVERFLOW, _OVERFLOW).astype(np.float32)
+        self._rounded = {round(code) for code in codes}
 
     def might_be(self, value: float) -> bool:
         """A quick test of one value, which is false for nearly all readings."""

@@ -76,7 +76,7 @@ def verdict(rows: Sequence[ResultRow]) -> list[str]:
             for protocol in PROTOCOLS
         )
         sentences.append(
-            "Do not choose a model by the paper's protocol: its test windows overlap its training windows. Only "
+            "Do not choose a model by the paper's protocol: its test windows overlap its training windows. Simply "
             f"looking up the nearest training window scores an R² of {leaking:.2f} there, and {fair:.2f} split in time."
         )
     return sentences

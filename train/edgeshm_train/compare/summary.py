@@ -62,9 +62,8 @@ class ResultRow:
     def title(self) -> str:
         if self.is_baseline:
             return BASELINES[self.model].title
-        return {COMPACT: "Compact (train's default)", LINEAR: "Linear"}.get(self.model) or architecture(
-            self.model
-        ).title
+        own = {COMPACT: "Compact (train's default)", LINEAR: "Linear"}
+        return own.get(self.model) or architecture(self.model).title
 
     @property
     def channels(self) -> list[Channel]:

@@ -6,6 +6,7 @@ import re
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
@@ -24,6 +25,14 @@ log = logging.getLogger(__name__)
 _LOOK_AGAIN_S = 2
 
 
+@dataclass
+class _Submitted:
+    key: Any
+    timeout_s: float
+    on_gpu: bool
+    began: float | None = None
+
+
 class Cluster:
     """Nodes may join and leave at any time. While there is a GPU, every job asks for a share of one."""
 
@@ -38,10 +47,8 @@ class Cluster:
             ) from None
         # Ray's own retries would keep asking for a GPU after the last one had gone.
         self._task = ray.remote(num_cpus=1, max_retries=0)(_attempt)
-        self._keys: dict[Any, Any] = {}
-        self._timeouts: dict[Any, float] = {}
-        self._began: dict[Any, float] = {}
-        self._on_gpu: set[Any] = set()
+        # Ray keeps a task's result in memory for as long as anything refers to the task.
+        self._jobs: dict[Any, _Submitted] = {}
         if not _count("CPU"):
             log.warning("The cluster has no CPU. Waiting for a node to join.")
 
@@ -53,25 +60,23 @@ class Cluster:
     def submit(self, key: Any, function: Callable[[Any], Any], job: Any, timeout_s: float) -> None:
         share = 1 / JOBS_PER_GPU if _count("GPU") else 0
         task = self._task.options(num_gpus=share).remote(version("edgeshm"), function, job)
-        self._keys[task], self._timeouts[task] = key, timeout_s
-        if share:
-            self._on_gpu.add(task)
+        self._jobs[task] = _Submitted(key, timeout_s, on_gpu=bool(share))
 
     def wait(self) -> list[tuple[Any, Done[Any] | Lost]]:
-        ready, _ = ray.wait(list(self._keys), timeout=_LOOK_AGAIN_S)
+        ready, _ = ray.wait(list(self._jobs), timeout=_LOOK_AGAIN_S)
         ended = {task: _end(task) for task in ready}
-        if self._on_gpu and not ready and not _count("GPU"):
-            for task in self._on_gpu:
+        on_gpu = [task for task, job in self._jobs.items() if job.on_gpu]
+        if on_gpu and not ready and not _count("GPU"):
+            for task in on_gpu:
                 ray.cancel(task, force=True)
                 ended[task] = Lost("the last GPU left the cluster", counts=False)
         # The jobs beyond the cluster's room are still queued, so their time has not begun.
-        for task in list(self._keys)[: self.size() - 1]:
-            began = self._began.setdefault(task, time.monotonic())
-            if task not in ended and time.monotonic() - began > self._timeouts[task]:
+        for task, job in list(self._jobs.items())[: self.size() - 1]:
+            job.began = job.began or time.monotonic()
+            if task not in ended and time.monotonic() - job.began > job.timeout_s:
                 ray.cancel(task, force=True)
-                ended[task] = timed_out(self._timeouts[task])
-        self._on_gpu -= ended.keys()
-        return [(self._keys.pop(task), end) for task, end in ended.items()]
+                ended[task] = timed_out(job.timeout_s)
+        return [(self._jobs.pop(task).key, end) for task, end in ended.items()]
 
     def close(self) -> None:
         ray.shutdown()

@@ -76,3 +76,14 @@ def test_clean_never_overwrites_its_input(edgeshm, export):
     before = export.read_bytes()
     assert "would be overwritten" in edgeshm("clean", export, "-o", export, expect=2).stderr
     assert export.read_bytes() == before
+
+
+def test_clean_judges_a_temperature_with_its_offset_and_writes_it_without(edgeshm, tmp_path):
+    values = [-273 if 50 <= hour < 60 else -80 + hour % 24 / 4 for hour in range(96)]
+    rows = [f"2026-03-{1 + hour // 24:02} {hour % 24:02}:00,{hour % 24},{value}" for hour, value in enumerate(values)]
+    (tmp_path / "log.csv").write_text("\n".join(["time,S1,deck (°C)", *rows]), "utf-8")
+    config = tmp_path / "site.toml"
+    config.write_text('[channels."deck (°C)"]\noffsets = [{ time = 2026-01-01, offset = 100 }]', "utf-8")
+    edgeshm("clean", tmp_path / "log.csv", "-o", tmp_path / "out.csv", "--config", config)
+    cells = [line.split(",")[2] for line in (tmp_path / "out.csv").read_text("utf-8").splitlines()[1:]]
+    assert (cells[4], cells[55]) == ("-79.0", "")

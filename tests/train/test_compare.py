@@ -234,3 +234,14 @@ def test_the_command(edgeshm, bridge_csv, tmp_path):
     assert "12 points in and 3 out, 2h apart" in done.stdout and "Same as yesterday" in done.stdout
     runs = json.loads((tmp_path / "results-comparison.json").read_text("utf-8"))["runs"]
     assert (runs[-1]["sizes"]["width"], runs[-1]["training"]["epochs"]) == (4, 1)
+
+
+def test_a_channels_valid_range_holds_in_every_split():
+    table = simulate(days=20, targets=1, drivers=1, step=HOUR, seed=2)
+    hot = replace(
+        table, values=table.values + np.array([0, 150]), channels=(table.channels[0], Channel("kiln", "driver", "°C"))
+    )
+    site = Site.model_validate({"channels": {"kiln": {"valid": [0, 400]}}})
+    split = next(splits(hot, site, load_recipe("comparison", site.train, {"training": {}}, full_size=False)))
+    assert split.inputs.names[1:] == ["kiln"]
+    assert np.nanmin(split.inputs.values[:, 1]) > 100

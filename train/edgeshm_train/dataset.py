@@ -72,7 +72,7 @@ def prepare(table: Table, site: Site, fitted_share: float) -> Dataset:
         _check_length(len(read_rows(gridded)), grid)
 
     cut = cut_at(gridded, fitted_share)
-    possible = site.validity(kept, table.zone).without_impossible(gridded)
+    possible = replace(gridded, values=site.validity(kept, table.zone).possible_only(gridded.values))
     cleaning = fit_cleaning(possible.rows(stop=cut), grid)
     cleaned, flags = Cleaner(cleaning).run(possible.values)
     separated = gridded.columns("target").tolist() if site.train.predict == "thermal" else []

@@ -69,6 +69,7 @@ def clean(
     from edgeshm.readings.grid import choose_grid, to_grid
     from edgeshm.readings.roles import chosen
     from edgeshm.readings.time import format_duration
+    from edgeshm.readings.validity import offset_table
     from edgeshm.site import load_site
 
     refuse_overwriting(files, output, changes)
@@ -78,7 +79,9 @@ def clean(
         raise InputError("Every channel is ignored. Name some with --target; `edgeshm inspect` lists them.")
     grid = choose_grid(table, site.step)
     validity = site.validity(table.channels, table.zone)
-    table = validity.without_impossible(to_grid(validity.screened(table), grid))
+    table = to_grid(validity.screened(table), grid)
+    # The output keeps the sensor's own scale, but what is possible is judged with the offsets added.
+    table.values[np.isnan(validity.possible_only(offset_table(table, validity.offsets).values))] = np.nan
 
     from edgeshm_train.cleaning import fit_cleaning
     from edgeshm_train.separation import fit_separation

@@ -139,11 +139,8 @@ class Validity:
         """What models work on: the screened readings, with their offsets added."""
         return offset_table(self.screened(table), self.offsets)
 
-    def without_impossible(self, table: Table) -> Table:
-        return replace(table, values=self.possible_only(table.values))
-
     def possible_only(self, rows: Floats) -> Floats:
-        """`rows` is (row, channel). Impossible readings become gaps."""
+        """`rows` is (row, channel), with offsets added. Impossible readings become gaps."""
         impossible = self.is_impossible(np.arange(rows.shape[1]), rows)
         return np.where(impossible, np.nan, rows) if impossible.any() else rows
 

@@ -12,6 +12,7 @@ from edgeshm.forecast.separation import thermal_gains
 from edgeshm.forecast.windows import Series
 from edgeshm.readings import Table
 from edgeshm.site import Site
+from edgeshm.site.channels import ChannelSettings
 from edgeshm.site.training import TrainSettings
 from edgeshm_train.compare.recipe import Recipe, points
 from edgeshm_train.dataset import cut_at, prepare, read_rows
@@ -59,7 +60,9 @@ def splits(table: Table, site: Site, recipe: Recipe) -> Iterator[Split]:
     for every in recipe.every:
         step, gridded = every * whole.grid.step, whole.gridded
         # Offsets are applied already, so this site declares none.
-        plain = Site(train=TrainSettings(predict=recipe.predict), files=site.files).model_copy(update={"step": step})
+        channels = {name: ChannelSettings(valid=own.valid) for name, own in site.channels.items()}
+        plain = Site(train=TrainSettings(predict=recipe.predict), files=site.files, channels=channels)
+        plain = plain.model_copy(update={"step": step})
         thinned = replace(gridded, times=gridded.times[::every], values=gridded.values[::every])
         lengths = itertools.product(recipe.context, recipe.horizon)
         windows = list(dict.fromkeys((points(context, step), points(horizon, step)) for context, horizon in lengths))

@@ -9,7 +9,7 @@ import numpy as np
 from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError
 from edgeshm.files.diagnostics import diagnose
-from edgeshm.files.screening import screened
+from edgeshm.files.screening import EXCLUDED, screened
 from edgeshm.forecast.cleaning import Cleaner
 from edgeshm.forecast.separation import thermal
 from edgeshm.model.manifest import CleaningFit, SeparationFit
@@ -71,7 +71,7 @@ def prepare(table: Table, site: Site, fitted_share: float, *, screen: bool = Fal
         gridded, disturbances = screened(table, site, grid)
     else:
         gridded, disturbances = to_grid(site.without_excluded(site.usable(table)), grid), Disturbances()
-    _check_length(len(read_rows(gridded)), grid)
+    _check_length(len(read_rows(gridded)), grid, site)
     gridded = disturbances.without_steps(gridded)
     kept, left_out = worth_training(gridded, site)
     for name, why in left_out.items():
@@ -81,7 +81,7 @@ def prepare(table: Table, site: Site, fitted_share: float, *, screen: bool = Fal
         slack = dict(zip(gridded.names, grid.slack, strict=True))
         grid = grid.model_copy(update={"slack": tuple(slack[channel.name] for channel in kept)})
         gridded = gridded.select(kept)
-        _check_length(len(read_rows(gridded)), grid)
+        _check_length(len(read_rows(gridded)), grid, site)
 
     cut = cut_at(gridded, fitted_share)
     possible = replace(gridded, values=site.validity(kept, table.zone).possible_only(gridded.values))
@@ -133,11 +133,11 @@ def _check_size(table: Table, grid: Grid) -> None:
         )
 
 
-def _check_length(rows: int, grid: Grid) -> None:
+def _check_length(rows: int, grid: Grid, site: Site) -> None:
     if rows < FEWEST_DAYS * grid.per_day:
         raise InputError(
             f"Too little data: the targets have {rows / grid.per_day:.1f} days of readings, and training needs "
-            f"{FEWEST_DAYS}. Give more files. A few weeks is best."
+            f"{FEWEST_DAYS}. Give more files{EXCLUDED * bool(site.exclude)}. A few weeks is best."
         )
 
 

@@ -31,7 +31,7 @@ def daily_record(dataset: Dataset, site: Site, fit: DetectorFit, earlier: Traine
     days = days.joined(msgspec.structs.replace(kept, ends=kept.ends[:until], means=kept.means[:until]))
     if (first := int(days.baselines.min())) < fit.end:
         log.info(
-            "Movement is still measured from the first training, which ended on %s.",
+            "Movement is measured from the first training, which ended on %s. To start again, use a new folder.",
             format_time(first, gridded.zone)[:10],
         )
     return days

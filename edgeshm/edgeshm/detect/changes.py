@@ -114,7 +114,7 @@ class LargeChanges:
     def __init__(self, residuals: Residuals, grades: Sequence[Grades], intervals: Ints) -> None:
         """`intervals` are each target's usual time between readings."""
         self._residuals, cadence = residuals, residuals.cadence
-        every = np.maximum(intervals, cadence.length)
+        self._every = every = np.maximum(intervals, cadence.length)
         self._least = np.array([max(np.clip(one.page, _LEAST_SWINGS, PAGE_SWINGS), one.advise) for one in grades])
         self._lasting = np.maximum(_LASTING_HOURS * HOUR // every, _FEWEST_READINGS)
         self._fewest = np.maximum(DAY // 2 // every, 1)
@@ -163,7 +163,11 @@ class LargeChanges:
         series, settled = residuals.unmasked[:, target], Position(*self.settled[:, residuals.state.using])
         after = onset(residuals, target, found.size, rows, residuals.reach)
         before = last_rows(residuals, target, residuals.reach)[: -len(after)]
-        sudden = not len(before) or (median(series[after[:4]]) - median(series[before[-4:]])) / found.size > 0.6
+        if len(before):
+            near = max(int(self._lasting[target]) // 2, 1)
+            sudden = (median(series[after[:near]]) - median(series[before[-near:]])) / found.size > 0.6
+        else:
+            sudden = after[0] > cadence.rows(24) - residuals.reach  # it came in an outage
         last_seen = cadence.time(hour + int(before[-1]) + 1 if len(before) else int(settled.hour[target]))
         began = cadence.time(hour + int(after[0]) if sudden else int(settled.hour[target]))
         return Sighting(
@@ -176,6 +180,6 @@ class LargeChanges:
             rows=after[-max(len(rows), cadence.rows(24)) :] if sudden else rows,
             explained=found.explained,
             reference=reference,
-            last_seen=last_seen if sudden and began - last_seen >= _OUTAGE else None,
+            last_seen=last_seen if sudden and began - last_seen >= max(_OUTAGE, 2 * self._every[target]) else None,
             others=median(residuals.unmasked[rows], 0) - settled.residual,
         )

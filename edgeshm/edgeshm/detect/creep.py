@@ -66,20 +66,20 @@ class Creep:
         for since in (self.end - round(days) * DAY for days in (RECENT_DAYS, MONTH)):
             if since > baseline and (part := self.movement(since)).value * whole.value > 0:
                 found.append((since, Estimate(min(part.value, whole.value, key=abs), part.spread)))
-        return max(found, key=lambda one: one[1].sure(self.spreads[1]))
+        return max(found, key=lambda one: (one[1].graded(self.spreads[1]), one[1].sure(self.spreads[0])))
 
     def verdict(self) -> Verdict:
         """By the creep of the last year, or of the last months if that is clearer. Steps do not count."""
         creeps = [self.trend.creep(self.trend.last - days) for days in (YEAR, RECENT_DAYS)]
         grades = Grades.of(self.site.channel(self.channel.name), self.swing, self.swing)
-        if max(creep.sure(self.spreads[1]) for creep in creeps) >= grades.page:
+        if max(creep.graded(self.spreads[1]) for creep in creeps) >= grades.page:
             return "moving"
         least = max(grades.advise, min(LEAST_CREEP, grades.page))
         return "slight" if max(creep.sure(self.spreads[0]) for creep in creeps) >= least else "no clear trend"
 
     def rate(self) -> float:
-        """Swings a month: of the last year or of the last months, whichever is surely faster. 0 if neither is sure."""
-        rates = [self.trend.rate(days) for days in (YEAR, RECENT_DAYS)]
+        """Swings a month: over the last year, quarter or month, whichever is surely fastest. 0 if none is sure."""
+        rates = [self.trend.rate(days) for days in (YEAR, RECENT_DAYS, MONTH)]
         fastest = max(rates, key=lambda rate: rate.sure(self.spreads[0]))
         return fastest.value if fastest.sure(self.spreads[0]) else 0
 

@@ -106,10 +106,17 @@ class Detectors:
 
     def verdicts(self) -> Verdicts:
         changes, announced = self._changes, zip(self._names, self._faults.announced.T.tolist(), strict=True)
-        faults = {name: list(compress(FAULTS, own)) for name, own in announced if any(own)}
-        known = changes.shift, changes.drift, changes.accepted, self._drivers.disagreeing
         return Verdicts(
-            self._model, *known, faults, self._conditions.until, self._cycles.changed, self._cycles.accepted
+            model=self._model,
+            shift=changes.shift,
+            drift=changes.drift,
+            accepted=changes.accepted,
+            disagreeing=self._drivers.disagreeing,
+            faults={name: list(compress(FAULTS, own)) for name, own in announced if any(own)},
+            outside_until=self._conditions.until,
+            cycles=self._cycles.changed,
+            accepted_cycles=self._cycles.accepted,
+            cleared=changes.cleared,
         )
 
     def restore(self, saved: DetectorState) -> None:
@@ -208,18 +215,18 @@ class Detectors:
         beyond = self._conditions.beyond()
         yield from self._conditions.notices(time, beyond)
         yield from self._drivers.clear_alarms(time)
-        yield from self._test(hour, everyone, everyone, self._conditions.doubt(beyond))
+        yield from self._test(hour, everyone, everyone, self._doubt(beyond))
         if self._long_term.has_new_day(time, history=False):
             self._large.settle()
             yield from self._cycles.judge(time, [bool(self._changes.standing(at)) for at in range(len(everyone))])
             for target, creep in self._long_term.due(time):
-                yield from self._changes.review(time, target, creep)
+                yield from self._changes.review(time, target, creep, self._doubt(beyond))
                 moved = creep.movement(self._changes.baseline_of(target, creep)).value
                 self._long_term.learn(target, moved)
 
     def _judge_late(self, hour: int, targets: Bools, newest: Bools) -> Iterator[Finding]:
         yield from self._announce_faults(self._residuals.cadence.time(hour))
-        for finding in self._test(hour, targets, newest, self._conditions.doubt(self._conditions.beyond())):
+        for finding in self._test(hour, targets, newest, self._doubt(self._conditions.beyond())):
             message, evidence = f"{finding.message} The readings arrived late.", finding.evidence | {"late": True}
             yield msgspec.structs.replace(finding, message=message, evidence=evidence)
 
@@ -227,17 +234,20 @@ class Detectors:
         for column, fault, begun in self._faults.announce():
             yield self._messages.fault(time, column, fault, self._faults.state if begun else None)
 
+    def _doubt(self, beyond: Floats) -> Doubt:
+        return Doubt(self._conditions.doubt(beyond), *self._long_term.state.restlessness)
+
     def _drift_is_due(self, hour: int) -> bool:
         """Counted from the end of training, so that the time zone makes no difference."""
         cadence = self._residuals.cadence
         return (cadence.time(hour) - self._residuals.fit.end) // cadence.length % cadence.rows(_DRIFT_EVERY_HOURS) == 0
 
-    def _test(self, hour: int, targets: Bools, newest: Bools, unseen: float) -> Iterator[Finding]:
+    def _test(self, hour: int, targets: Bools, newest: Bools, doubt: Doubt) -> Iterator[Finding]:
         """Only the targets for which this hour is the `newest` may have a standing alarm changed by it."""
         residuals, changes, time = self._residuals, self._changes, self._residuals.cadence.time(hour)
         if self._expected is not None:
             self._expected.append(self._expect(time))
-        drift_is_due, doubt = self._drift_is_due(hour), Doubt(unseen, *self._long_term.state.restlessness)
+        drift_is_due = self._drift_is_due(hour)
         # A shift is sized badly from hours of which the last have not come yet.
         reported = targets & ~np.isnan(residuals.state.residuals[-1])
         for spans in (spans for spans in self._spans if drift_is_due or spans.test.kind == "shift"):

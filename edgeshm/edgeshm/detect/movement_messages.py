@@ -51,8 +51,9 @@ class MovementMessages:
         peak, swings = self._peak(seen, known) * swing, size / float(self._first_swings[column])
         cause, why = self._cause(seen, kind, known, others)
         read, expected = (amount(one, unit, resolution=size) for one in (value, value - size))
+        further = "a further " * (known.size / seen.size > 1)
         sentences = [
-            f"{name} has moved by {signed(size, unit)} {self._when(seen)}, "
+            f"{name} has moved by {further}{signed(size, unit)} {self._when(seen)}, "
             f"which is {amount(float(f'{abs(swings):.2g}'), 'times')} its usual daily movement",
             f"It read {read} over the last {about(-int(seen.rows[0]) * residuals.cadence.length)} where {expected} "
             f"was expected, and the peak change was {signed(peak, unit)}",
@@ -168,6 +169,9 @@ class MovementMessages:
             return "weather", "the temperature moved it by more than this, and that may have been allowed for wrongly"
         if known.level == 1 and seen.creep and seen.sure < 0.6 * abs(seen.size):
             return "weather", "much of this may still be a season that the record has not yet shown"
+        if others and -seen.explained / seen.size > 0.6 and len(self._residuals.drivers):
+            driver = self._channels[self._residuals.drivers[0]].name
+            return "sensor", f"it and {listed(others)} have not followed {driver}, which may have failed. {still_real}"
         if others:
             also = f". It is also {signs}, so it may be the sensor" if signs else ""
             also = also or ". A fault in their logger looks the same" * (abs(seen.size) >= _LIKE_A_RE_ZERO)

@@ -99,6 +99,10 @@ def compare(residuals: Residuals, target: int, rows: Ints, reference: Floats, mo
     scatter /= 2 if len(rows) >= residuals.cadence.rows(20) else 1
     sure = (abs(size) > doubt) * max(size**2 - weather**2 - scatter**2, 0) ** 0.5
     sure = min(sure, max(_OWN_GAIN * own * np.sign(size), 0))
+    # A gauge that has not changed for over a day can show nothing new.
+    last_days = memory.means[min(rows[0], -residuals.cadence.rows(36)) :, column]
+    if not np.isnan(last_days).any() and not np.ptp(last_days):
+        sure = 0
     return Comparison(size, float(np.nan_to_num(sure)), doubt, explained)
 
 

@@ -13,7 +13,7 @@ from edgeshm.detect.movement_messages import MovementMessages
 from edgeshm.detect.residuals import Position, Residuals
 from edgeshm.detect.sightings import Doubt, Sighting, compare, last_rows
 from edgeshm.detect.verdicts import CLEARS_AT, KnownChange, Verdicts
-from edgeshm.readings.time import DAY, HOUR
+from edgeshm.readings.time import DAY, HOUR, NEVER
 
 # For this long after an alarm, more movement in the same direction is part of it.
 _SETTLING = 2 * DAY
@@ -40,7 +40,7 @@ class StructuralChanges:
         saved: Verdicts,
     ) -> None:
         self._residuals, self._grades, self._large, self._messages = residuals, grades, large, messages
-        self.shift, self.drift, self.accepted = saved.shift, saved.drift, saved.accepted
+        self.shift, self.drift, self.accepted, self.cleared = saved.shift, saved.drift, saved.accepted, saved.cleared
         self._names = [names[column] for column in residuals.targets.tolist()]
         self.targets = {name: target for target, name in enumerate(self._names)}
 
@@ -55,11 +55,10 @@ class StructuralChanges:
             # A slow advisory does not go back in one large step.
             sudden = seen.kind == "shift" and level > known.level
             return sudden or (level >= min(known.level, 2) and not self._is_return(seen, known))
-        if self._is_further(seen, known):
-            return level > 1 or (
-                level == known.level and time - known.time > _SETTLING and seen.size / known.size > 1.5
-            )
-        return level > known.level or (level > 1 and seen.sure >= 2 * abs(known.size))
+        if self._is_further(seen, known) and time - known.time > _SETTLING:
+            return level > 1 or (level == known.level and seen.size / known.size > 1.5)
+        size = abs(self._total(seen, known)) if self._is_further(seen, known) else seen.sure
+        return level > known.level or (level > 1 and size >= 2 * abs(known.size))
 
     def raise_alarms(self, time: int, sightings: Sequence[Sighting]) -> list[Finding]:
         """All are recorded first, so that each message can name the others."""
@@ -100,14 +99,16 @@ class StructuralChanges:
             if known.level == 1 or not doubt > abs(known.furthest) / 2:
                 yield from self._clear_if_back(time, target, known, now)
 
-    def review(self, time: int, target: int, creep: Creep) -> Iterator[Finding]:
+    def review(self, time: int, target: int, creep: Creep, more: Doubt) -> Iterator[Finding]:
         """The whole movement since the baseline, from the daily means."""
         known, baseline = self.standing(target), self.baseline_of(target, creep)
         rows = last_rows(self._residuals, target, self._residuals.cadence.rows(72))
-        if creep.end <= baseline or time - creep.end > 7 * DAY or not len(rows):
+        # The daily means show a return some days late.
+        just_back = creep.end - self.cleared.get(self._names[target], NEVER) < 2 * _SETTLING
+        if creep.end <= baseline or time - creep.end > 7 * DAY or not len(rows) or just_back:
             return
         since, moved = creep.surest(baseline)
-        seen = Sighting(target, "drift", "trend", moved.value, moved.sure(creep.spreads[1]), since, rows, creep=creep)
+        seen = Sighting(target, "drift", "trend", moved.value, moved.graded(creep.spreads[1]), since, rows, creep=creep)
         is_real = moved.sure(creep.spreads[0]) >= min(LEAST_CREEP, self._grades[target].page)
         if is_real and self.is_news(time, seen):
             yield from self.raise_alarms(time, [seen])
@@ -115,8 +116,12 @@ class StructuralChanges:
             # The hourly residuals saw only the latest part of it, so they cannot show that it has ended.
             known.peak, known.was, known.began = moved.value, {}, min(known.began or since, since)
         elif known and (not known.was or known.level > 1) and creep.end - known.time > 2 * _SETTLING:
-            left = creep.movement(max((known.began or known.time) - _SETTLING, baseline))
-            if np.hypot(left.value, left.spread * (known.level > 1)) < CLEARS_AT * abs(known.furthest):
+            left = creep.movement((known.began or known.time - 7 * DAY) - _SETTLING)
+            if known.reference is not None and compare(self._residuals, target, rows, known.reference, more).sure:
+                return
+            # An advisory may end when it is likely to have gone, and a page only when that is sure.
+            most = abs(left.value) + left.spread * (2 if known.level > 1 else 1)
+            if most < min(max(CLEARS_AT * abs(known.furthest), LEAST_CREEP), self._grades[target].page):
                 yield from self._clear(time, target, left.value)
 
     def baseline_of(self, target: int, creep: Creep) -> int:
@@ -153,6 +158,14 @@ class StructuralChanges:
         """Whether this is a new step on top of the known movement."""
         return seen.kind == "shift" and seen.began >= known.time
 
+    def _total(self, seen: Sighting, known: KnownChange) -> float:
+        """With a further step. The windows of two steps can overlap, so it is measured afresh where that is sure."""
+        residuals = self._residuals
+        if known.reference is None or seen.began - known.time > _SETTLING:
+            return known.size + seen.size
+        earlier = Position(*known.reference[:, residuals.state.using]).residual
+        return float(np.nan_to_num(median(residuals.unmasked[seen.rows, seen.target]) - earlier, nan=known.size))
+
     def _is_return(self, seen: Sighting, known: KnownChange) -> bool:
         """For a change in the other direction. What is measured from before the movement has gone past its start."""
         if seen.test in ("again", "trend"):
@@ -165,13 +178,13 @@ class StructuralChanges:
         level, swing = self._level(time, seen), float(residuals.fit.swing[residuals.targets[seen.target]])
         is_own_alarm = seen.kind == "shift" and (not before or time - before.time > _SETTLING)
         kind: Kind = "shift" if name in self.shift or is_own_alarm else "drift"
-        known = KnownChange(time, swing, level, seen.size, seen.size, self._earlier(seen), seen.began, seen.began)
-        known.reference = seen.reference
+        known = KnownChange(time, swing, level, seen.size, seen.size, self._earlier(seen))
+        known.began, known.latest, known.reference = seen.last_seen or seen.began, seen.began, seen.reference
         if before and seen.size * before.size > 0:
             if self._is_further(seen, before):
-                known.size, known.reference = before.size + seen.size, before.reference
+                known.size, known.reference = self._total(seen, before), before.reference
                 known.level = self._grades[seen.target].level(
-                    known.size, abs(before.size) * (before.level > 1) + seen.sure
+                    known.size, abs(known.size) if before.level > 1 else seen.sure
                 )
             if not seen.creep:
                 # It has ended only when the target is back where it first was.
@@ -220,7 +233,7 @@ class StructuralChanges:
             yield from self._clear(time, target, float(left))
 
     def _clear(self, time: int, target: int, left: float) -> Iterator[Finding]:
-        rows = self._residuals.cadence.rows(12)
+        rows, self.cleared[self._names[target]] = self._residuals.cadence.rows(12), time
         self._large.start_from(target, last_rows(self._residuals, target, rows, rows))
         if self.shift.pop(self._names[target], None):
             yield self._messages.returned(time, target, "shift", left)

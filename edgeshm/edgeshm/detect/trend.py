@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeshm.arrays import Floats, Ints
+from edgeshm.arrays import Floats, Ints, mean, median
 from edgeshm.readings.swing import lasting_level
 
 MONTH, YEAR = 30.44, 365.25
@@ -19,13 +19,14 @@ _CHANGE_DAYS = (3, 7)
 _LAG_DAYS = (4, 12)
 # Changes over a few days overlap, so this many count as one.
 _OVERLAP = 6
-_LONG_GAP = 14
+_SHORT_GAP, _LONG_GAP = 3, 14
 _LEAST_STEP, _STEP_SPREADS = 1.5, 8
 
 # The priors are standard deviations, in swings. A season moves a structure more than weather does, and later.
 _SEASONAL_GAIN, _SEASONAL_DELAY, _DELAY_DAYS = 0.35, 0.25, 45
 # A yearly cycle that temperature does not explain: the least, and multiples of the explained and other weather.
-_CYCLE, _CYCLE_PER_WEATHER, _CYCLE_PER_NOISE = 0.2, 0.5, 2.5
+_CYCLE, _CYCLE_PER_WEATHER, _CYCLE_PER_NOISE, _CYCLE_WITH_NO_DRIVER = 0.2, 0.5, 2.5, 7
+_GRADED = 0.75
 _MOST_UNSEEN = 50
 _RATE = 3 / MONTH
 _WANDER_A_MONTH = np.array([0.02, 0.06, 0.2, 0.6, 2, 6, 20])
@@ -45,6 +46,10 @@ class Estimate(NamedTuple):
         """The size that is left after so much doubt. It has no sign."""
         return float(max(self.value**2 - (spreads * self.spread) ** 2, 0) ** 0.5)
 
+    def graded(self, spreads: float) -> float:
+        """The size that decides a level. A change must pass all the doubt to be real, and is then sized with less."""
+        return self.sure(_GRADED * spreads) if self.sure(spreads) else 0
+
 
 class Trend:
     def __init__(self, days: Ints, means: Floats, driver: Floats | None) -> None:
@@ -57,6 +62,7 @@ class Trend:
         level = lasting_level(means - explained)
         self._days, self._stepped = days, _steps(days, level)
         level -= self._stepped
+        self._jump_days, self._jump_spreads = _jumps(days, level)
 
         # Older days are averaged in longer blocks, so that the cost grows slowly with the record.
         _, block = np.unique(-np.floor((-days / 2) ** 0.62), return_inverse=True)
@@ -65,9 +71,8 @@ class Trend:
         apart = np.abs(self._times[:, None] - self._times)
 
         noise = max(_weather_spread(days, means - explained - self._stepped), 0.02)
-        cycle = np.linalg.norm(
-            (_CYCLE, _CYCLE_PER_WEATHER * _weather_spread(days, explained), _CYCLE_PER_NOISE * noise)
-        )
+        per_noise = _CYCLE_PER_NOISE if weather.size else _CYCLE_WITH_NO_DRIVER
+        cycle = np.linalg.norm((_CYCLE, _CYCLE_PER_WEATHER * _weather_spread(days, explained), per_noise * noise))
         unseen = [] if driver is None else _across_gaps(days, means, driver)
         delayed = _lagged(days, explained, _DELAY_DAYS) - explained
         errors = averaging @ np.column_stack((_SEASONAL_GAIN * explained, _SEASONAL_DELAY * delayed, *unseen))
@@ -75,6 +80,8 @@ class Trend:
         self._season = cycle**2 * (np.cos(angle) + 0.15 * np.cos(2 * angle))
         self._season += errors @ errors.T + mean_weather @ weights_covariance @ mean_weather.T
         others = self._season + noise**2 * sum(np.exp(-apart / span) for span in _NOISE_DAYS) + 100**2
+        self._jumps = (days >= self._jump_days[:, None]) @ averaging.T
+        others += (self._jumps.T * self._jump_spreads**2) @ self._jumps
         others += np.diag(noise**2 / np.bincount(block))
 
         # How freely the gauge wanders is chosen by the evidence. The more it does, the less is learnt of its seasons.
@@ -87,18 +94,26 @@ class Trend:
 
     def creep(self, since: float) -> Estimate:
         """The gradual movement from the day `since` to the last."""
-        start = max(since, self.first) - self.last
-        shared = -self._movement(start, self._times)
-        variance = self._movement(start, start) - shared @ np.linalg.solve(self._covariance, shared)
-        return Estimate(float(shared @ self._solved), max(float(variance), 0) ** 0.5)
-
-    def steps(self, since: float) -> float:
-        """The sum of the sudden changes after that day."""
-        return float(self._stepped[-1] - np.interp(since - self.last, self._days, self._stepped))
+        return self._estimate(since, np.zeros(len(self._jumps)))
 
     def movement(self, since: float) -> Estimate:
-        creep = self.creep(since)
-        return Estimate(creep.value + self.steps(since), creep.spread)
+        """The same with the steps."""
+        start = since - self.last
+        moved = self._estimate(since, self._jump_spreads**2 * (self._jump_days > start))
+        return Estimate(
+            moved.value + float(self._stepped[-1] - np.interp(start, self._days, self._stepped)), moved.spread
+        )
+
+    def steps(self, since: float) -> float:
+        return self.movement(since).value - self.creep(since).value
+
+    def _estimate(self, since: float, jump_variances: Floats) -> Estimate:
+        start = max(since, self.first) - self.last
+        shared = jump_variances @ self._jumps - self._movement(start, self._times)
+        variance = (
+            self._movement(start, start) + jump_variances.sum() - shared @ np.linalg.solve(self._covariance, shared)
+        )
+        return Estimate(float(shared @ self._solved), max(float(variance), 0) ** 0.5)
 
     def rate(self, over: float) -> Estimate:
         """The mean creep a month, over the last days."""
@@ -127,6 +142,9 @@ def best_drivers(days: Ints, targets: Floats, drivers: Floats) -> Ints:
     is_last = has_target & (has_target[::-1].cumsum(axis=0)[::-1] <= 7)
     covers = has_target.T @ has_driver >= np.maximum(0.7 * has_target.sum(axis=0), FEWEST_DAYS)[:, None]
     covers &= is_last.T @ has_driver >= 4
+    # A thermometer that has stuck may still flicker.
+    moves = np.abs(np.diff(drivers, axis=0))
+    covers &= ~(median(moves[-21:], 0) < 0.1 * np.nan_to_num(mean(moves, 0)))
     return np.where(covers.any(axis=1), np.where(covers, np.abs(own.T @ theirs), -1).argmax(axis=1), -1)
 
 
@@ -160,21 +178,33 @@ def _weather_response(days: Ints, means: Floats, weather: Floats) -> tuple[Float
 
 
 def _across_gaps(days: Ints, means: Floats, driver: Floats) -> list[Floats]:
-    """For each long gap, how wrong all after it may be. The response to the temperatures in it was never seen."""
+    """For each long gap, how wrong the response may be across the temperatures in it, which were never seen."""
     errors = []
     for at in np.flatnonzero(np.diff(days) > _LONG_GAP) + 1:
         sides = [side for side in (slice(max(at - 21, 0), at), slice(at, at + 21)) if len(days[side]) > 3]
         slopes = [_spread(np.abs(np.diff(means[side]))) / _spread(np.abs(np.diff(driver[side]))) for side in sides]
-        warmed = np.median(driver[at : at + 7]) - np.median(driver[max(at - 7, 0) : at])
-        errors.append((days >= days[at]) * _SEASONAL_GAIN * min(max(slopes, default=0) * abs(warmed), _MOST_UNSEEN))
+        cold, warm = sorted((np.median(driver[max(at - 7, 0) : at]), np.median(driver[at : at + 7])))
+        error = _SEASONAL_GAIN * max(slopes, default=0) * (driver.clip(cold, warm) - cold)
+        errors.append(error.clip(max=_MOST_UNSEEN))
     return errors
 
 
 def _steps(days: Ints, level: Floats) -> Floats:
     """For each day, the sum of the sudden changes up to it. One that comes at noon shows on two days."""
+    moves, close = np.diff(level), np.diff(days) <= _SHORT_GAP
+    sudden = close & (np.abs(moves) > _least_step(moves) * np.diff(days) ** 0.5)
+    return np.append(0, np.cumsum(moves * (close & (np.convolve(sudden, np.ones(3), "same") > 0))))
+
+
+def _jumps(days: Ints, level: Floats) -> tuple[Ints, Floats]:
+    """The day after each longer gap that hides a change, and a wide prior for that. The seasons may explain it."""
     moves, gaps = np.diff(level), np.diff(days)
-    sudden = np.abs(moves) > max(_LEAST_STEP, _STEP_SPREADS * _spread(np.abs(moves))) * gaps.clip(max=MONTH)
-    return np.append(0, np.cumsum(moves * (sudden | ((np.convolve(sudden, np.ones(3), "same") > 0) & (gaps <= 2)))))
+    at = np.flatnonzero((gaps > _SHORT_GAP) & (np.abs(moves) > _least_step(moves) * gaps**0.25))
+    return days[at + 1], 3 * np.abs(moves[at])
+
+
+def _least_step(moves: Floats) -> float:
+    return max(_LEAST_STEP, _STEP_SPREADS * _spread(np.abs(moves)))
 
 
 def _weather_spread(days: Ints, values: Floats) -> float:

@@ -9,7 +9,7 @@ from edgeshm.detect.creep import RECENT_DAYS, Creep, Verdict, creeps
 from edgeshm.detect.grading import PAGE_SWINGS
 from edgeshm.detect.trend import FEWEST_DAYS, YEAR
 from edgeshm.errors import InputError
-from edgeshm.files.screening import describe_disturbances, screened
+from edgeshm.files.screening import EXCLUDED, describe_disturbances, screened
 from edgeshm.readings import Table
 from edgeshm.readings.days import DailyMeans
 from edgeshm.readings.grid import choose_grid
@@ -60,7 +60,9 @@ def target_trends(days: DailyMeans, site: Site, zone: str | None) -> list[Target
         if channel.role == "target"
     ]
     if not found:
-        raise InputError(f"A trend needs {FEWEST_DAYS} whole days of readings, and no target has them. Give more days.")
+        raise InputError(
+            f"A trend needs {FEWEST_DAYS} whole days of readings, and no target has them. Give more days{EXCLUDED * bool(site.exclude)}."
+        )
     return sorted(trends, key=lambda one: (_ORDER.index(one.verdict), -abs(one.rate or 0) / one.swing))
 
 
@@ -128,7 +130,7 @@ def _in_units(creep: Creep, zone: str | None) -> TargetTrend:
         recent_low=recent_low,
         recent_high=recent_high,
         total=_rounded(creep.swing * creep.movement(creep.start).value),
-        steps=_rounded(creep.swing * creep.trend.steps(creep.trend.first)),
+        steps=_rounded(creep.swing * round(creep.trend.steps(creep.trend.first), 6)),
         limit=nearest.limit if nearest else None,
         limit_level=nearest.level if nearest else None,
         limit_date=format_time(nearest.time, zone)[:10] if nearest else None,

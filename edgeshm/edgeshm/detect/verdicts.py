@@ -46,6 +46,8 @@ class Verdicts(msgspec.Struct):
     # When each changed daily cycle was last seen, and the accepted sizes of cycles as shares of the expected ones.
     cycles: dict[str, int] = {}
     accepted_cycles: dict[str, float] = {}
+    # When each target's last movement ended.
+    cleared: dict[str, int] = {}
 
     def holds(self, cause: Finding) -> bool:
         if cause.kind == "sensor":
@@ -75,4 +77,4 @@ class Verdicts(msgspec.Struct):
             for known in (self.shift, self.drift, self.accepted)
         )
         cycles = {name: seen for name, seen in self.cycles.items() if name in swings}
-        return Verdicts(model.id, shift, drift, accepted, {}, self.faults, self.outside_until, cycles)
+        return Verdicts(model.id, shift, drift, accepted, {}, self.faults, self.outside_until, cycles, {}, self.cleared)

@@ -10,6 +10,7 @@ from edgeshm.readings.time import format_time
 from edgeshm.site import Site
 from edgeshm.text import listed, toml_value
 
+EXCLUDED = ", or check the [[exclude]] tables"
 _LISTED_STEPS = 5
 
 
@@ -30,8 +31,9 @@ def describe_disturbances(found: Disturbances, zone: str | None) -> Iterator[str
         spells = list(group)
         longest = max(spells, key=lambda one: one.end - one.start)
         more = f", and in {len(spells) - 1} shorter spell{'s' * (len(spells) > 2)}" if len(spells) > 1 else ""
+        still = " It went on to the last reading, so it may be a step, which will raise an alarm." * spells[-1].goes_on
         span = f"from {at(longest.start)} to {at(longest.end)}"
-        yield f"'{name}' read about {longest.value:.4g} {span}{more}. That is left out as junk."
+        yield f"'{name}' read about {longest.value:.4g} {span}{more}. That is left out as junk.{still}"
     for name, steps in groupby(found.steps, lambda one: one.channel):
         sizes = listed([f"by {step.size:+.4g} at {at(step.time)}" for step in steps], _LISTED_STEPS)
         yield f"'{name}' stepped {sizes}. That is a re-zeroing or a real movement, and it is not learnt."
@@ -40,7 +42,10 @@ def describe_disturbances(found: Disturbances, zone: str | None) -> Iterator[str
 def offset_lines(found: Disturbances, site: Site, zone: str | None) -> Iterator[str]:
     """The site.toml tables that declare each step as a re-zeroing, with the offsets that are declared already."""
     for name, steps in groupby(found.steps, lambda one: one.channel):
-        entries = [(one.time.isoformat(), one.offset) for one in site.channel(name).offsets]
-        entries += [(format_time(step.time, zone), float(f"{-step.size:.7g}")) for step in steps]
-        offsets = ", ".join(f"{{ time = {time}, offset = {offset} }}" for time, offset in entries)
+        entries = [(one.time.isoformat(), one.offset, one.reason) for one in site.channel(name).offsets]
+        entries += [(format_time(step.time, zone), float(f"{-step.size:.7g}"), "") for step in steps]
+        offsets = ", ".join(
+            f"{{ time = {time}, offset = {offset}" + f", reason = {toml_value(reason)}" * bool(reason) + " }"
+            for time, offset, reason in entries
+        )
         yield f"[channels.{toml_value(name)}]\noffsets = [{offsets}]"

@@ -12,7 +12,7 @@ from edgeshm.readings.swing import daily_ranges, lasting_level
 from edgeshm.readings.time import DAY, HOUR
 from edgeshm.readings.validity import Validity
 
-# The least jump, in swings, that weather cannot make: from one reading to the next, within two days, and at all.
+# The least jump, in swings, that weather cannot make: from one reading to the next, within two days, and in weeks.
 _SUDDEN, _WITHIN_DAYS, _HUGE = 5, 15, 50
 # A stretch whose daily movement differs by this factor is not from the same working gauge.
 _OTHER_SCALE = 5
@@ -37,6 +37,7 @@ class Junk:
     start: int
     end: int
     value: float
+    goes_on: bool
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,13 @@ def find_disturbances(gridded: Table, per_day: int, validity: Validity) -> Distu
         is_junk[possible], found = record.sort_out()
         steps += [Step(name, time, size) for time, size in found]
         junk += [
-            Junk(name, int(times[start]), int(times[stop - 1]), float(np.median(readings[start:stop])))
+            Junk(
+                name,
+                int(times[start]),
+                int(times[stop - 1]),
+                float(np.median(readings[start:stop])),
+                stop == len(times),
+            )
             for start, stop in _runs(is_junk)
         ]
     return Disturbances(tuple(steps), tuple(junk))
@@ -135,18 +142,28 @@ class _Record:
 
     def _least_jump(self, gaps: Ints) -> Floats:
         is_next = gaps <= max(6 * HOUR, 1.5 * self._interval)
-        return np.maximum(np.where(is_next, _SUDDEN, np.where(gaps <= 2 * DAY, _WITHIN_DAYS, _HUGE)), self._least)
+        return np.maximum(
+            np.where(is_next, _SUDDEN, (_WITHIN_DAYS * (gaps / (2 * DAY)) ** 0.5).clip(_WITHIN_DAYS, _HUGE)),
+            self._least,
+        )
 
     def _alike(self, long: Sequence[slice]) -> list[slice]:
         """The stretches that move as much each day as the last one that had time to settle."""
         settled = [one for one in long if one.stop - one.start >= _SETTLED_DAYS * self._day]
-        kept = [settled[-1] if settled else max(long, key=lambda one: one.stop - one.start)]
+        longest = max(long, key=lambda one: one.stop - one.start)
+        kept = [next((one for one in reversed(settled) if not self._is_dead(one, longest)), longest)]
         at = long.index(kept[0])
         for stretch in long[at + 1 :]:
             kept += [stretch] * self._same_scale(kept[-1], stretch)
         for stretch in reversed(long[:at]):
             kept = [stretch] * self._same_scale(stretch, kept[0]) + kept
         return kept
+
+    def _is_dead(self, stretch: slice, longest: slice) -> bool:
+        """A disconnected input gives faint noise, in which one reading says nothing of the next."""
+        readings = self._readings[stretch]
+        is_noise = np.median(np.abs(np.diff(readings))) > 0.7 * np.median(np.abs(readings - np.median(readings)))
+        return bool(is_noise) and _OTHER_SCALE * self._swing_of(stretch) < self._swing_of(longest)
 
     def _same_scale(self, before: slice, after: slice) -> bool:
         last, first = map(self._swing_of, _facing(before, after, _COMPARED_DAYS * self._day))

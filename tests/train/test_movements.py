@@ -243,3 +243,46 @@ def test_an_accepted_movement_is_not_raised_again(fit, fitted, swap):
     monitor.command(Command("accept", NAME, who="engineer", why="bearing replaced"))
     monitor = Monitor(SITE, fit(TABLE, cut=CUT - 24) if swap else fitted, snapshot=monitor.snapshot())
     assert not raised(monitor.read(*long_form(table.rows(start=ONSET + 20))), *DAMAGE)
+
+
+def damage_events(model, table):
+    return [(event.state, event.level) for event in events_of(model, table) if event.kind in DAMAGE]
+
+
+@pytest.mark.parametrize("days", [12, 20])
+def test_a_step_in_a_long_outage_is_never_cleared_while_it_lasts(fitted, days):
+    table = changed(fitted, [0], 6, days=43, onset=ONSET + 24)
+    table.values[ONSET : ONSET + 24 * days] = np.nan
+    assert damage_events(fitted, table) == [("raised", 2)]
+
+
+def test_a_page_stands_while_what_is_left_would_page(fitted):
+    table = changed(fitted, [0], -25, table=changed(fitted, [0], 30, days=40), onset=ONSET + 72, days=40)
+    assert damage_events(fitted, table) == [("raised", 3)]
+
+
+def test_a_step_at_the_edge_of_level_3_pages_once(fitted):
+    assert len(damage_events(fitted, changed(fitted, [0], 10, days=43))) == 1
+
+
+def test_a_step_just_after_an_accept_is_raised_and_stands(fitted):
+    table = changed(fitted, [0], 5, table=changed(fitted, [0], 6, days=40), onset=ONSET + 60, days=40)
+    monitor = Monitor(SITE, fitted)
+    monitor.read(*long_form(table.rows(CUT, ONSET + 48)))
+    monitor.command(Command("accept", NAME, who="engineer", why="bearing replaced"))
+    later = [event for event in monitor.read(*long_form(table.rows(start=ONSET + 48))) if event.kind in DAMAGE]
+    assert [(event.state, event.level) for event in later] == [("raised", 2)]
+
+
+@pytest.mark.parametrize(("swings", "days"), [(5, 14), (-6, 30)])
+def test_a_movement_of_some_weeks_pages_and_stands(fitted, swings, days):
+    events = damage_events(fitted, changed(fitted, [0], swings, rise=days, days=43))
+    assert (events[-1], {state for state, _ in events}) == (("raised", 2), {"raised"})
+
+
+def test_a_gauge_that_is_read_daily_among_faster_ones_pages_for_a_slow_movement(fit):
+    table = replace(TABLE, values=TABLE.values.copy())
+    table.values[np.arange(len(table.times)) % 24 != 9, 0] = np.nan
+    model = fit(table)
+    assert not pages(events_of(model, table))
+    assert pages(events_of(model, changed(model, [0], 12, rise=10, table=table, days=14)))

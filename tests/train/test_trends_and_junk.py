@@ -168,3 +168,19 @@ def test_old_days_are_thinned_and_the_baseline_is_kept():
     days = first.joined(rest)
     assert 730 < len(days.ends) < 1250
     assert set(years.times[[0, 399, -730]]) <= set(days.ends)
+
+
+def test_a_dead_input_at_the_end_is_the_junk_and_not_the_weeks_before_it():
+    table = copy_of(MONTH)
+    table.values[-120:, 0] = 50 * SWING[0] + np.random.default_rng(0).normal(0, 0.005 * SWING[0], 120)
+    (junk,) = screen(table)[1].junk
+    assert (junk.start, junk.goes_on) == (table.times[-120], True)
+
+
+@pytest.mark.parametrize("days", [3, 12, 20])
+def test_a_re_zeroing_in_a_gap_is_a_step_and_no_creep(days):
+    table, swing = copy_of(YEAR), daily_swing(YEAR.values, 24)[0]
+    table.values[6000:, 0] += 20 * swing
+    table.values[6000 : 6000 + 24 * days] = np.nan
+    (own,) = (one for one in trends_of_table(table, SITE) if one.channel == NAME)
+    assert (own.verdict, own.steps) == ("no clear trend", pytest.approx(20 * swing, rel=0.1))

@@ -16,7 +16,8 @@ from edgeshm.site.channels import AlarmSettings
 # A failed driver must not cause alarms on the targets, so a baseline with fewer drivers gets a margin.
 _WITHOUT_A_DRIVER = 1.3
 _LASTING_HOURS, _FEWEST_READINGS = 8, 3
-_SETTLED_HOURS = 96, 48
+# A gauge that is read too seldom for the tests is compared with older days, so that a slow change shows too.
+_SETTLED_HOURS, _SETTLED_HOURS_IF_SELDOM = (96, 48), (288, 192)
 _LEAST_SWINGS = 2
 _OUTAGE = 6 * HOUR
 
@@ -123,13 +124,17 @@ class LargeChanges:
 
     def settle(self) -> None:
         """Once a day."""
-        start, stop = map(self._residuals.cadence.rows, _SETTLED_HOURS)
-        level = self._residuals.positions(start, stop, self._fewest)
+        level = self._between(*_SETTLED_HOURS)
+        if (seldom := self._every > 3 * self._residuals.cadence.length).any():
+            level = np.where(seldom, self._between(*_SETTLED_HOURS_IF_SELDOM), level)
         self.settled = np.where(np.isnan(level), self.settled, level)
         if np.isnan(self.settled).any():
-            self.settled = np.where(
-                np.isnan(self.settled), self._residuals.positions(stop, 0, self._fewest), self.settled
-            )
+            self.settled = np.where(np.isnan(self.settled), self._between(_SETTLED_HOURS[1], 0), self.settled)
+
+    def _between(self, start: int, stop: int) -> Floats:
+        """The positions from `start` to `stop` hours ago."""
+        rows = self._residuals.cadence.rows
+        return self._residuals.positions(rows(start), rows(stop) if stop else 0, self._fewest)
 
     def start_from(self, target: int, rows: Ints) -> None:
         """The target's change is known. From now on, its level in these last `rows` is the settled one."""

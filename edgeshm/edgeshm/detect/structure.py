@@ -22,6 +22,7 @@ _TOGETHER = {"shift": 6 * HOUR, "drift": 3 * DAY}
 # A trend pages if it will reach a limit of level 2 or 3 within this time.
 _SOON = 30 * DAY
 _FEWEST_ROWS = 3
+_CLEARLY = 1.15
 # After this long, only the daily means can tell growth from the seasons.
 _FRESH = 14 * DAY
 
@@ -58,6 +59,9 @@ class StructuralChanges:
         if self._is_further(seen, known) and time - known.time > _SETTLING:
             return level > 1 or (level == known.level and seen.size / known.size > 1.5)
         size = abs(self._total(seen, known)) if self._is_further(seen, known) else seen.sure
+        if known.level == 2 and size < _CLEARLY * min(abs(known.size), self._grades[seen.target].urgent):
+            # It has paged, and lies at the edge of the next level without having grown.
+            return False
         return level > known.level or (level > 1 and size >= 2 * abs(known.size))
 
     def raise_alarms(self, time: int, sightings: Sequence[Sighting]) -> list[Finding]:
@@ -168,9 +172,10 @@ class StructuralChanges:
 
     def _is_return(self, seen: Sighting, known: KnownChange) -> bool:
         """For a change in the other direction. What is measured from before the movement has gone past its start."""
+        page, past = self._grades[seen.target].page, abs(seen.size) - abs(known.furthest)
         if seen.test in ("again", "trend"):
-            return seen.sure < self._grades[seen.target].page
-        return -seen.size / known.furthest <= (2 if known.level == 1 else 1 + CLEARS_AT)
+            return seen.sure < page
+        return past <= min(abs(known.furthest) * (1 if known.level == 1 else CLEARS_AT), page)
 
     def _record(self, time: int, seen: Sighting) -> tuple[Kind, KnownChange, KnownChange | None]:
         """Gives the alarm's kind, its movement, and the movement as it was before."""

@@ -17,6 +17,7 @@ FEWEST_DAYS = 14
 
 _CHANGE_DAYS = (3, 7)
 _LAG_DAYS = (4, 12)
+_SPELL_DAYS = 21
 # Changes over a few days overlap, so this many count as one.
 _OVERLAP = 6
 _SHORT_GAP, _LONG_GAP = 3, 14
@@ -164,17 +165,20 @@ def _weather_response(days: Ints, means: Floats, weather: Floats) -> tuple[Float
     changes, width = means[later] - means[earlier], weather.shape[1]
     if not width or len(changes) < 2 * _OVERLAP:
         return np.zeros(width), np.zeros((width, width))
-    # The last input takes up steady creep.
-    inputs = np.column_stack((weather[later] - weather[earlier], (days[later] - days[earlier]) / 2))
+    table = np.column_stack((weather[later] - weather[earlier], changes))
+    # Each spell has its own rate of creep. Otherwise a movement in spring would be learnt as a response to warmth.
+    spell = -days[later] // _SPELL_DAYS
+    spans = (spell == np.unique(spell)[:, None]) * (days[later] - days[earlier])
     errors = np.abs(changes - np.median(changes))
-    prior = np.eye(width + 1) / _spread(errors) ** 2
+    prior = np.eye(width) / _spread(errors) ** 2
     for _ in range(3):
-        noise = _spread(errors)
-        weighted = inputs.T / (_OVERLAP * (noise**2 + errors**2 / 4))
-        covariance = np.linalg.inv(weighted @ inputs + prior)
-        weights = covariance @ weighted @ changes
-        errors = np.abs(changes - inputs @ weights)
-    return weights[:width], covariance[:width, :width]
+        trust = 1 / (_OVERLAP * (_spread(errors) ** 2 + errors**2 / 4))
+        left = table - spans.T @ ((spans * trust) @ table / (spans**2 @ trust)[:, None])
+        weighted = left[:, :-1].T * trust
+        covariance = np.linalg.inv(weighted @ left[:, :-1] + prior)
+        weights = covariance @ weighted @ left[:, -1]
+        errors = np.abs(left[:, -1] - left[:, :-1] @ weights)
+    return weights, covariance
 
 
 def _across_gaps(days: Ints, means: Floats, driver: Floats) -> list[Floats]:

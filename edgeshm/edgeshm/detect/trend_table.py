@@ -60,9 +60,8 @@ def target_trends(days: DailyMeans, site: Site, zone: str | None) -> list[Target
         if channel.role == "target"
     ]
     if not found:
-        raise InputError(
-            f"A trend needs {FEWEST_DAYS} whole days of readings, and no target has them. Give more days{EXCLUDED * bool(site.exclude)}."
-        )
+        advice = f"Give more days{EXCLUDED * bool(site.exclude)}."
+        raise InputError(f"A trend needs {FEWEST_DAYS} whole days of readings, and no target has them. {advice}")
     return sorted(trends, key=lambda one: (_ORDER.index(one.verdict), -abs(one.rate or 0) / one.swing))
 
 

@@ -135,7 +135,9 @@ def statistics(test: Test, changes: Floats, said: Floats, explained: Floats, dou
 def unrest(differences: Floats, usual: Floats) -> Floats:
     """(2, rows, 1): how far to widen each view. In a storm, most targets differ from their neighbours at once."""
     ratios = np.abs(differences) / usual
-    crowd = np.where((ratios >= 0).sum(axis=-1) >= _CROWD, median(ratios), 0)
+    # Leave the largest out, or a damaged target raises the threshold that it is judged by.
+    others = np.where(ratios == np.fmax.reduce(ratios, axis=-1, keepdims=True), np.nan, ratios)
+    crowd = np.where((ratios >= 0).sum(axis=-1) >= _CROWD, np.nan_to_num(median(others)), 0)
     widening = np.sqrt(0.5 + 1.2 * crowd**2).clip(1, _MOST_UNREST)
     return np.array([widening, np.ones_like(widening)])[..., None]
 

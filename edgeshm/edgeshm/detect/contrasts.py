@@ -137,7 +137,9 @@ def unrest(differences: Floats, usual: Floats) -> Floats:
     ratios = np.abs(differences) / usual
     # Leave the largest out, or a damaged target raises the threshold that it is judged by.
     others = np.where(ratios == np.fmax.reduce(ratios, axis=-1, keepdims=True), np.nan, ratios)
-    crowd = np.where((ratios >= 0).sum(axis=-1) >= _CROWD, np.nan_to_num(median(others)), 0)
+    count = (ratios >= 0).sum(axis=-1)
+    # The median of a few is often high by chance, so only its sure part counts.
+    crowd = np.where(count >= _CROWD, np.nan_to_num(median(others)), 0) * (1 - 0.5 / np.sqrt(count.clip(1)))
     widening = np.sqrt(0.5 + 1.2 * crowd**2).clip(1, _MOST_UNREST)
     return np.array([widening, np.ones_like(widening)])[..., None]
 

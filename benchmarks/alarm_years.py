@@ -1,6 +1,6 @@
 """False pages and found creep in simulated years with seasons, after one month of training.
 
-    python benchmarks/alarm_years.py [--sites 100] [--first-seed 1000] [--years 1]
+    python benchmarks/alarm_years.py [--sites 100] [--first-seed 2000] [--years 1]
 
 Each site has its own climate, starts in its own month, and has 8 targets, 2 thermometers and sensor faults. Its gauges
 also follow the seasons in ways that a month cannot show. It is played once untouched, and once with creep of 3 swings
@@ -71,7 +71,7 @@ def one_site(years: int, seed: int) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sites", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--years", type=int, default=1)
     given = parser.parse_args()
     with ProcessPoolExecutor(2) as pool:

@@ -286,3 +286,9 @@ def test_a_gauge_that_is_read_daily_among_faster_ones_pages_for_a_slow_movement(
     model = fit(table)
     assert not pages(events_of(model, table))
     assert pages(events_of(model, changed(model, [0], 12, rise=10, table=table, days=14)))
+
+
+def test_a_gauge_that_moves_far_more_each_day_in_summer_does_not_page(fit):
+    start = START + 270 * DAY
+    table = simulate(days=250, targets=8, step=HOUR, seed=1017, faults=True, seasons=True, start=start)
+    assert not pages(events_of(fit(table, cut=30 * 24), table))

@@ -13,7 +13,7 @@ from edgeshm.readings.time import DAY
 
 # The share of what the drivers explain that may be wrong. It grows to the whole over a season.
 _DOUBTED, _SEASON = 0.3, 60 * DAY
-# Junk in training must not hide a large change.
+# Junk must not hide a large change. Only a gauge that now moves further than this each day is doubted more.
 _MOST_SCATTER = 3.5
 # Weather can cancel part of a movement, so the reading itself need not show all of it.
 _OWN_GAIN = 2.5
@@ -67,9 +67,12 @@ def restlessness(residuals: Residuals) -> Floats:
     widening = np.minimum(*quartiles) / residuals.baseline.tests[STEP.name].usual / _USUAL_RESTLESSNESS
     day = max(residuals.cadence.rows(24), 4)
     readings = residuals.scaled(residuals.targets, residuals.reach // day * day).reshape(-1, day, series.shape[1])
-    swing = median(np.fmax.reduce(readings, axis=1) - np.fmin.reduce(readings, axis=1), 0)
+    ranges = np.fmax.reduce(readings, axis=1) - np.fmin.reduce(readings, axis=1)
+    swing = median(ranges, 0)
+    # The more a gauge has outgrown its training, the less its sunny days are explained.
+    sunny = median(np.where(ranges >= swing, ranges, np.nan), 0) * np.clip(swing / 2, 1, 1.5)
     widenings = np.clip([swing / _USUAL_SWING, np.fmax(widening, swing / _USUAL_SWING)], 1, _MOST_WIDENING)
-    return np.where(enough, [*widenings, np.fmax(3 * quartiles[1], swing)], np.nan)
+    return np.where(enough, [*widenings, np.fmax(np.minimum(3 * quartiles[1], _MOST_SCATTER), sunny / _USUAL_SWING)], np.nan)
 
 
 class Comparison(NamedTuple):
@@ -91,7 +94,7 @@ def compare(residuals: Residuals, target: int, rows: Ints, reference: Floats, mo
     explained = float(median(readings - left) - earlier.explained)
     age = max(float(memory.hour - earlier.hour) * residuals.cadence.length, 0)
     usual = float(residuals.baseline.tests[WEEK.name].spread[1, target])
-    scatter = min(max(usual * min(age / (7 * DAY), 1) ** 0.5, more.scatter[target]), _MOST_SCATTER)
+    scatter = max(min(usual * min(age / (7 * DAY), 1) ** 0.5, _MOST_SCATTER), more.scatter[target])
     scatter *= max(age / (14 * DAY), 1) ** 0.5
     weather = min(_DOUBTED + more.weather + age / _SEASON, 1) * explained
     doubt = float(np.hypot(weather, scatter))

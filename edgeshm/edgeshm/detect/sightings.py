@@ -72,7 +72,8 @@ def restlessness(residuals: Residuals) -> Floats:
     # The more a gauge has outgrown its training, the less its sunny days are explained.
     sunny = median(np.where(ranges >= swing, ranges, np.nan), 0) * np.clip(swing / 2, 1, 1.5)
     widenings = np.clip([swing / _USUAL_SWING, np.fmax(widening, swing / _USUAL_SWING)], 1, _MOST_WIDENING)
-    return np.where(enough, [*widenings, np.fmax(np.minimum(3 * quartiles[1], _MOST_SCATTER), sunny / _USUAL_SWING)], np.nan)
+    scatter = np.fmax(np.minimum(3 * quartiles[1], _MOST_SCATTER), sunny / _USUAL_SWING)
+    return np.where(enough, [*widenings, scatter], np.nan)
 
 
 class Comparison(NamedTuple):

@@ -74,6 +74,7 @@ def host_commands(site: str) -> Iterator[tuple[str, str]]:
     yield command("--help")
     yield command("inspect readings.csv")
     yield command("clean readings.csv -o cleaned.csv")
+    yield command("trend readings.csv")
     yield command("train readings.csv -o model")
     yield command("export model")
     yield command("bench model --seconds 0")

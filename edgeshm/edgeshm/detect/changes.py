@@ -48,15 +48,20 @@ class ChangeTests:
         usual = residuals.baseline.tests[test.name].usual
         limits = (with_fewer_neighbours(limits, lost) * unrest(changes[0] - said[0], usual))[:, 0]
         passed = (statistics(test, changes, said, explained, doubt.weather)[:, 0] > limits) & among
-        found, before = [], np.arange(-spans.earlier[0], 0) - spans.before
-        day = residuals.cadence.rows(24)
+        found = []
         for target in np.flatnonzero(passed.any(axis=0)).tolist():
             view = int(passed[1, target])
             size = float(changes[0, 0, target] - (0 if view else said[0, 0, target]))
             rows = last_rows(residuals, target, spans.recent[0][1], spans.recent[0][1])
-            if test.kind == "drift" or not comes_daily(self._viewed(target, view), day, size, rows, before):
+            if test.kind == "drift" or not self._is_daily_cycle(spans, self._viewed(target, view), size, rows):
                 found.append(self._sighting(spans, target, size, rows, doubt, changes[0, 0], view, limits))
         return found
+
+    def _is_daily_cycle(self, spans: TestSpans, series: Floats, size: float, rows: Ints) -> bool:
+        """A step also sets these `rows` apart from yesterday's. A cycle that is growing hardly does."""
+        day, before = self._residuals.cadence.rows(24), np.arange(-spans.earlier[0], 0) - spans.before
+        is_like_yesterday = len(rows) < day and median(series[rows] - series[rows - day]) / size < 0.3
+        return bool(is_like_yesterday) or comes_daily(series, day, size, rows, before)
 
     def _viewed(self, target: int, view: int) -> Floats:
         """A target's residuals: in view 0, less what its neighbours say of them."""

@@ -86,7 +86,7 @@ def chronos(case):
         context = case.context(origin)
         drivers = dict(zip(case.table.names[case.targets :], context[case.targets :], strict=True))
         given = {"target": context[: case.targets], "past_covariates": drivers}
-        outlook = WeatherForecasts(case.issues, 12 * HOUR).outlook(case.table.times[[origin]], 24)[0]
+        outlook = WeatherForecasts(case.issues, 12 * HOUR).outlook(case.table.times[[origin]], 24)[0, 0]
         if not np.isnan(outlook).any():
             ahead = np.interp(np.arange(1, case.day + 1) * case.step / HOUR, np.arange(25), outlook)
             given["future_covariates"] = {next(iter(drivers)): ahead}

@@ -48,11 +48,10 @@ class Windows:
 
     def batch(self, indices: Ints) -> Batch:
         which, rows = np.divmod(indices, self.view.shape.batch)
-        origins, outlook = self.origins[which], None
-        if self.weather:
-            outlook = self.weather.outlook(self.inputs.start + origins * self.view.step, self.view.hours)
+        origins = self.origins[which]
+        if outlook := self.view.outlook(self.weather, self.inputs.start + origins * self.view.step):
             # Some windows go without, so that the network still knows what to do when the weather service fails.
-            outlook[(7 * which + rows) % 4 == 0] = np.nan
+            outlook.given[(7 * which + rows) % 4 == 0] = False
         encoded = self.view.encode(self.inputs, origins, rows, outlook)
         return encoded.past, encoded.future, self.view.truth(self.actual, origins, rows, encoded).astype(np.float32)
 

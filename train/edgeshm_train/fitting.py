@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError
 from edgeshm_train.examples import Batch, Examples, encode_sample
 
-Loss = Literal["mse", "rmse", "mae", "quantile"]
+Loss = Literal["mse", "rmse", "mae", "quantile", "relative quantile"]
 
 
 @dataclass(frozen=True)
@@ -63,61 +63,93 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def measure(output: Tensor, truth: Tensor, loss: Loss) -> Tensor:
-    """The mean loss where there is truth. For "quantile", each truth has three outputs: median, below and above."""
+    """The mean loss where there is truth. For "quantile", each truth has three outputs: median, below and above.
+
+    "relative quantile" divides that by the band's width. Otherwise the first hours and the quiet gauges, whose errors
+    are small, would hardly be learnt.
+    """
     seen, truth = ~truth.isnan(), truth.nan_to_num()
-    if loss == "quantile":
+    if loss.endswith("quantile"):
         middle, below, above = output.unflatten(-1, (-1, 3)).unbind(-1)
         miss = truth - middle
         over_lower, under_upper = miss + functional.softplus(below), functional.softplus(above) - miss
         losses = miss.abs() + sum(torch.maximum(0.05 * room, -0.95 * room) for room in (over_lower, under_upper))
+        if loss == "relative quantile":
+            losses = losses / (0.2 + (over_lower + under_upper).detach() / 2)
     else:
         losses = (output - truth).abs() if loss == "mae" else (output - truth).square()
     average = (losses * seen).sum() / seen.sum().clamp(min=1)
     return (average + 1e-12).sqrt() if loss == "rmse" else average
 
 
+class Trainer:
+    """A network with its optimisers."""
+
+    def __init__(self, network: nn.Module, plan: TrainingPlan) -> None:
+        self._device, self._plan, self.steps = best_device(), plan, 0
+        self._network, self._bfloat16 = network.to(self._device), has_bfloat16(self._device)
+        self._parameters = list(network.parameters())
+        self._optimisers = _optimisers(self._parameters, plan)
+
+    def step(self, batch: Batch, share: float) -> None:
+        """At this `share` of the learning rate."""
+        self._network.train().zero_grad()
+        self._loss_on(batch, self._plan.loss).backward()
+        nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
+        for optimiser in self._optimisers:
+            optimiser.param_groups[0]["lr"] = share * self._plan.learning_rate
+            optimiser.step()
+        self.steps += 1
+
+    @torch.no_grad()
+    def loss(self, examples: Examples) -> float:
+        self._network.eval()
+        # A wider band would lower the relative loss, so it cannot compare two networks.
+        loss = "quantile" if self._plan.loss == "relative quantile" else self._plan.loss
+        parts = np.array_split(np.arange(len(examples)), math.ceil(len(examples) / max(self._plan.batch, 64)))
+        return float(np.mean([self._loss_on(examples.batch(part), loss).item() for part in parts]))
+
+    def state(self) -> dict[str, Any]:
+        optimisers = [optimiser.state_dict() for optimiser in self._optimisers]
+        return {"network": self._network.state_dict(), "optimisers": optimisers, "steps": self.steps}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._network.load_state_dict(state["network"])
+        for optimiser, saved in zip(self._optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(saved)
+        self.steps = state["steps"]
+
+    def _loss_on(self, batch: Batch, loss: Loss) -> Tensor:
+        past, future, truth = (torch.from_numpy(part).to(self._device, torch.float32) for part in batch)
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            output = self._network(past, future)
+        return measure(output.float(), truth, loss)
+
+
 def fit(
     network: nn.Module, training: Examples, validation: Examples | None, plan: TrainingPlan, label: str | None = None
 ) -> Fitted:
     """Train in place, stopping early when `validation` stops improving. A `label` shows a progress bar."""
-    began, device = time.perf_counter(), best_device()
-    parameters = list(network.to(device).parameters())
+    began, parameters = time.perf_counter(), list(network.parameters())
     if not parameters:
         return Fitted(0, 0.0, [], 0)
     torch.manual_seed(plan.seed)
     epoch_steps = min(math.ceil(len(training) / plan.batch), plan.epoch_steps or len(training))
-    total = plan.epochs * epoch_steps
-    optimisers = _optimisers(parameters, plan)
+    trainer, total = Trainer(network, plan), plan.epochs * epoch_steps
     held = None if validation is None else encode_sample(validation, plan.validation_examples)
-    batches, bfloat16 = _shuffled(len(training), plan.batch, plan.seed), has_bfloat16(device)
-
-    def loss_on(batch: Batch) -> Tensor:
-        past, future, truth = (torch.from_numpy(part).to(device, torch.float32) for part in batch)
-        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-            output = network(past, future)
-        return measure(output.float(), truth, plan.loss)
+    batches = _shuffled(len(training), plan.batch, plan.seed)
 
     losses: list[float] = []
-    best, best_epoch, steps = None, plan.epochs, 0
+    best, best_epoch = None, plan.epochs
     with tqdm(total=total, desc=label, unit="step", leave=False, disable=None if label else True) as bar:
         for epoch in range(1, plan.epochs + 1):
-            network.train()
             for _ in range(epoch_steps):
-                network.zero_grad()
-                loss_on(training.batch(next(batches))).backward()
-                nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-                share = min((steps + 1) / (0.05 * total), (1 - steps / total) / 0.8, 1) if plan.annealed else 1
-                for optimiser in optimisers:
-                    optimiser.param_groups[0]["lr"] = share * plan.learning_rate
-                    optimiser.step()
-                steps += 1
+                annealed = min((trainer.steps + 1) / (0.05 * total), (1 - trainer.steps / total) / 0.8, 1)
+                trainer.step(training.batch(next(batches)), annealed if plan.annealed else 1)
                 bar.update()
-            network.eval()
             if held is None:
                 continue
-            with torch.no_grad():
-                parts = np.array_split(np.arange(len(held)), math.ceil(len(held) / max(plan.batch, 64)))
-                losses.append(float(np.mean([loss_on(held.batch(part)).item() for part in parts])))
+            losses.append(trainer.loss(held))
             bar.set_postfix(validation=f"{losses[-1]:.4f}")
             if losses[-1] < min(losses[:-1], default=math.inf):
                 best, best_epoch = copy.deepcopy(network.state_dict()), epoch
@@ -125,9 +157,9 @@ def fit(
                 break
     if best is not None:
         network.load_state_dict(best)
-    if not all(parameter.isfinite().all() for parameter in parameters):
+    if not all(parameter.isfinite().all() for parameter in network.eval().parameters()):
         raise InputError(f"Training diverged at a learning rate of {plan.learning_rate:g}. Set a lower one.")
-    return Fitted(steps, time.perf_counter() - began, losses, best_epoch)
+    return Fitted(trainer.steps, time.perf_counter() - began, losses, best_epoch)
 
 
 class TorchRunner:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import numpy as np
 from numpy.random import Generator
+from scipy.signal import lfilter
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.readings import Channel, Table
@@ -26,21 +27,23 @@ class Damage:
 
 @dataclass(frozen=True)
 class Weather:
-    """`air` is in °C, `sun` is the share of full sunshine, and `overcast` is a standard normal score."""
+    """`air` is in °C, and `overcast` is a standard normal score. The sine of the sun's `height` times the share that is
+    `clear` gives the share of full sunshine."""
 
     air: Floats
-    sun: Floats
+    height: Floats
+    clear: Floats
     overcast: Floats
+
+    @property
+    def sun(self) -> Floats:
+        return self.height * self.clear
 
 
 def lag(signal: Floats, steps: float) -> Floats:
     """A first-order lag with a time constant of `steps`, starting settled."""
-    count = len(signal)
-    size = 1 << (2 * count - 1).bit_length()
-    keep = np.exp(-1 / max(steps, 1e-3))
-    response = (1 - keep) * np.exp(-np.minimum(np.arange(count) / max(steps, 1e-3), 50))
-    settled = signal[: 1 + int(3 * steps)].mean()
-    return settled + np.fft.irfft(np.fft.rfft(signal - settled, size) * np.fft.rfft(response, size))[:count]
+    keep, settled = np.exp(-1 / max(steps, 1e-3)), signal[: 1 + int(3 * steps)].mean()
+    return settled + lfilter([1 - keep], [1, -keep], signal - settled)
 
 
 def wander(random: Generator, count: int, steps: float) -> Floats:
@@ -84,7 +87,7 @@ def simulate_weather(random: Generator, times: Ints) -> Weather:
     air = 32 - 26 * latitude + 14 * latitude * np.cos(year - 0.4) + random.uniform(6, 18) * heating
     air += changeable * (masses - random.uniform(0.5, 2) * cold)
     air += random.uniform(0.1, 0.7) * wander(random, count, random.uniform(1, 5) * hour)
-    return Weather(air, sun, overcast)
+    return Weather(air, height, clear, overcast)
 
 
 def simulate(

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from edgeshm.arrays import Floats, mean, median
+from edgeshm.arrays import Floats, Ints, mean, median
 from edgeshm.forecast.features import hourly
+from edgeshm.forecast.neighbours import NEIGHBOURS
+from edgeshm.forecast.tokens import FEATURES
 from edgeshm.forecast.views import ChannelView, SiteView
 from edgeshm.forecast.windows import ROUNDING
 from edgeshm.readings import Table
@@ -12,7 +14,9 @@ from edgeshm.readings.time import DAY, HOUR
 _MOST_DAYS = 90
 
 
-def fit_channel_view(cleaned: Table, horizon: int, weather_driver: int | None = None) -> ChannelView:
+def fit_channel_view(
+    cleaned: Table, horizon: int, weather_driver: int | None = None, *, weather_service: bool = False
+) -> ChannelView:
     """`cleaned` is gridded, with its targets first. `horizon` is in steps."""
     step, targets = int(cleaned.times[1] - cleaned.times[0]), len(cleaned.columns("target"))
     per_day = DAY // step
@@ -38,7 +42,37 @@ def fit_channel_view(cleaned: Table, horizon: int, weather_driver: int | None = 
         changes=np.where(rising, 1, -1) * changes[:targets],
         profiles=np.roll(profiles[:targets], round(cleaned.times[-1] % DAY / HOUR), axis=1),
         weather_driver=weather_driver,
+        weather_service=weather_service,
+        neighbours=_choose_neighbours((hours - profiles[:, None]).reshape(len(hours), -1), drivers),
+        features=tuple(FEATURES),
     )
+
+
+def _choose_neighbours(departures: Floats, drivers: Ints) -> tuple[tuple[int, ...], ...]:
+    """For each target, one by one, the channels whose last two hours add most to a forecast of its next three."""
+
+    def change(earlier: int, later: int) -> Floats:
+        changes = (np.roll(departures, -later, 1) - np.roll(departures, -earlier, 1))[:, 6:-3]
+        changes = np.nan_to_num(changes / (3 * mean(np.abs(changes))[:, None] + 1e-300)).clip(-2, 2)
+        return (changes / (np.linalg.norm(changes, axis=1, keepdims=True) + 1e-12)).astype(np.float32)
+
+    recent, coming, own = change(-2, 0), change(0, 3), np.stack([change(-hours, 0) for hours in (1, 3, 6)], 2)
+    neighbours = []
+    for target, driver in enumerate(drivers.tolist()):
+        chosen, free = [-1] * NEIGHBOURS, recent.any(1)
+        free[[target, driver][: 1 + (driver >= 0)]] = False
+        known = np.column_stack([own[target], recent[driver] * (driver >= 0)])
+        for place in range(min(NEIGHBOURS, free.sum())):
+            # What is known already is taken out only in part, because a second noisy gauge still helps.
+            inverse = np.linalg.inv(known.T @ known + np.diag([1e-3] * 3 + [0.5] * (1 + place))).astype(np.float32)
+            shared = recent @ known
+            gain = (recent @ coming[target] - shared @ inverse @ (known.T @ coming[target])) ** 2
+            gain /= 1.05 - (shared @ inverse * shared).sum(1)
+            chosen[place] = int(np.where(free, gain, -1).argmax())
+            free[chosen[place]] = False
+            known = np.column_stack([known, recent[chosen[place]]])
+        neighbours.append(tuple(chosen))
+    return tuple(neighbours)
 
 
 def fit_site_view(cleaned: Table, context: int, horizon: int) -> SiteView:

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError, suggest
-from edgeshm.forecast.views import View
+from edgeshm.forecast.views import ChannelView, View
 from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts, archived_weather
 from edgeshm.readings.time import HOUR
 from edgeshm.site import Site
@@ -56,14 +56,14 @@ def weather_column(dataset: Dataset, site: Site) -> int | None:
 
 def training_weather(dataset: Dataset, site: Site, view: View) -> tuple[WeatherForecasts | None, bool]:
     """The weather forecasts to train with, and whether they are simulated."""
-    if site.weather is None or view.weather_driver is None:
+    if site.weather is None or not isinstance(view, ChannelView) or view.weather_driver is None:
         return None, False
     settings, gridded = site.weather, dataset.gridded
     lack = "No weather archive"
     if settings.archive:
         archived = WeatherForecasts(archived_weather(site, gridded.zone), settings.stale_after)
         origins = np.linspace(gridded.times[0], gridded.times[-1], 200).astype(np.int64)
-        covered = np.mean(~np.isnan(archived.outlook(origins, view.hours)[:, 0]))
+        covered = np.mean(~np.isnan(archived.outlook(origins, view.hours)[:, 0, 0]))
         if covered >= _LEAST_COVERED:
             return archived, False
         lack = f"{settings.archive} has a usable forecast for {covered:.0%} of the readings' span"

@@ -93,7 +93,7 @@ class Forecaster:
         }
 
     def take_weather(self, issue: WeatherForecast) -> None:
-        if self._stale_after is None or self._view.weather_driver is None:
+        if self._stale_after is None or not self._view.uses_weather:
             return
         self._weather.add(issue)
         oldest = -_FOREVER if self._last is None else self._grid.time(self._last) - FEEDBACK_DAYS * DAY

@@ -1,5 +1,6 @@
 """Features fitted inside one channel's window: its daily profile, its response to a driver, and an autoregression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -36,9 +37,9 @@ def hour_centres(step: int, first: int, last: int) -> Floats:
 
 
 @cache
-def _overlap(per_day: int) -> Floats:
-    """The share of each hour of a day that each step covers."""
-    steps, hours = np.arange(per_day + 1)[:, None] * 24 / per_day, np.arange(25)
+def overlap(per_day: int, slots: int = 24) -> Floats:
+    """The share of each hour of a day, or of each of its `slots`, that each step covers."""
+    steps, hours = np.arange(per_day + 1)[:, None] * slots / per_day, np.arange(slots + 1)
     return np.maximum(np.minimum(steps[1:], hours[1:]) - np.maximum(steps[:-1], hours[:-1]), 0).astype(np.float32)
 
 
@@ -47,7 +48,7 @@ def hourly(steps: Floats, per_day: int) -> Floats:
     days = steps.reshape(len(steps), -1, per_day)
     seen = ~np.isnan(days)
     with np.errstate(invalid="ignore"):
-        return np.where(seen, days, 0) @ _overlap(per_day) / (seen.astype(np.float32) @ _overlap(per_day))
+        return np.where(seen, days, 0) @ overlap(per_day) / (seen.astype(np.float32) @ overlap(per_day))
 
 
 def describe(steps: Floats, per_day: int, usual_profile: Floats | None = None) -> Days:
@@ -101,30 +102,32 @@ def _lags(length: int) -> Floats:
     return np.concatenate([kernel / kernel.sum(0) for kernel in kernels], axis=1).astype(np.float32)
 
 
-def respond(target: Days, driver: Days, courses: Floats) -> Response:
-    """`courses` (window, course, hour) are ways that the driver's departure may continue."""
-    count, _, ahead = courses.shape
+def respond(target: Days, drivers: Sequence[Days], courses: Sequence[Floats]) -> Response:
+    """For each of `drivers`, `courses` (window, course, hour) are ways that its departure may continue.
+    The first is a temperature, and the others may be missing."""
+    count, _, ahead = courses[0].shape
     lags = _lags(HOURS + ahead).reshape(HOURS + ahead, len(_LAG_HOURS), -1)
-    departure = np.nan_to_num(driver.departure)
-    lagged = (departure @ lags[:HOURS].reshape(HOURS, -1)).reshape(count, len(_LAG_HOURS), -1)
+    departures = np.nan_to_num(np.stack([driver.departure for driver in drivers], 1)).reshape(-1, HOURS)
+    lagged = (departures @ lags[:HOURS].reshape(HOURS, -1)).reshape(count, -1, HOURS + ahead)
 
     # Six-hour changes do not show drift, and leaving out the largest keeps a step from setting the gains.
     cause = lagged[:, :, 6:HOURS] - lagged[:, :, : HOURS - 6]
     effect = np.nan_to_num(target.departure[:, 6:] - target.departure[:, :-6])
-    both = target.seen & driver.seen
+    both = target.seen & drivers[0].seen
     used = both[:, 6:] & both[:, :-6]
-    for change, days in ((effect, target), (cause[:, 0], driver)):
+    for change, days in ((effect, target), (cause[:, 0], drivers[0])):
         used &= np.abs(change) <= 10 * days.change[:, None]
     cause, effect = (cause * used[:, None]).astype(np.float64), (effect * used).astype(np.float64)
     gram, moment = cause @ cause.transpose(0, 2, 1), cause @ effect[:, :, None]
     ridge = _RESPONSE_RIDGE * np.diagonal(gram, axis1=1, axis2=2) * (HOURS / (1 + used.sum(1)))[:, None] + 1e-30
-    gains = np.linalg.solve(gram + ridge[:, :, None] * np.eye(len(_LAG_HOURS)), moment)
+    gains = np.linalg.solve(gram + ridge[:, :, None] * np.eye(ridge.shape[1]), moment)
     share = (gains * moment).sum((1, 2)) / ((effect**2).sum(1) + 1e-30)
 
     gains = gains.transpose(0, 2, 1).astype(np.float32)
     settled = gains @ lagged
     settled -= settled[:, :, HOURS - 1 : HOURS]
-    pushed = (courses @ lags[HOURS:, :, HOURS:].reshape(ahead, -1)).reshape(count, -1, len(_LAG_HOURS), ahead)
+    pushed = np.stack(courses, 2) @ lags[HOURS:, :, HOURS:].reshape(ahead, -1)
+    pushed = pushed.reshape(count, -1, gains.shape[2], ahead)
     return Response(settled[:, 0, :HOURS], settled[:, :, HOURS:] + (gains[:, None] @ pushed)[:, :, 0], share)
 
 
@@ -167,3 +170,17 @@ def autoregression(departure: Floats, explained: Floats, seen: Bools) -> Floats:
     )
     reach = np.linalg.solve(gram, pulls[:, :, -1:]).transpose(0, 2, 1)
     return departure[:, -1:] + (reach @ known @ changes)[:, 0]
+
+
+_TIDE_HOURS = np.array([12.42, 25.82])
+
+
+@cache
+def tide(hours: int) -> Floats:
+    """Multiplying departures from the right gives their lunar tide, 0 to `hours` ahead, from its present value."""
+    angles = 2 * np.pi * np.arange(1 - HOURS, hours + 1)[:, None] / _TIDE_HOURS
+    waves = np.hstack([np.sin(angles), np.cos(angles)])
+    # Fitted on three-hour changes, which do not show drift.
+    changes = np.eye(HOURS)[3:] - np.eye(HOURS)[:-3]
+    fitted = np.linalg.pinv(changes @ waves[:HOURS]) @ changes
+    return (fitted.T @ (waves[HOURS - 1 :] - waves[HOURS - 1]).T).astype(np.float32)

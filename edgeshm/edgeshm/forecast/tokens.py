@@ -1,146 +1,120 @@
-"""The tokens of one channel's window: one for each past day, and one for each three hours ahead.
+"""The named features that a network can read, and how they are laid out as tokens.
 
-Everything is counted from the present level and divided by the window's scale.
+`past` has a token for each of the last days, and then one for each of the last hours. `future` has one for each three
+hours ahead. A model stores the names that it reads, so a feature's meaning must never change.
 """
 
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from edgeshm.arrays import Bools, Floats, mean, median
-from edgeshm.forecast.features import DAYS, Days, Response, autoregression, hour_centres, variogram
-from edgeshm.forecast.windows import interpolation, squash
-from edgeshm.readings.time import HOUR
+from edgeshm.arrays import Floats
+from edgeshm.forecast.features import DAYS
+from edgeshm.forecast.neighbours import NEIGHBOURS, PULLS, SLOTS_AN_HOUR
+from edgeshm.forecast.windows import squash
+from edgeshm.model.manifest import Shape
 
 TOKEN_HOURS = 3
 KNOTS = 2 * TOKEN_HOURS
-PAST_PARTS = {
-    "The target's departures from its daily profile": 24,
-    "What its driver explains of them": 24,
-    "The driver's departures": 12,
-    "Gaps in the target": 6,
-    "The strength of the day's cycle": 1,
-    "Gaps in the driver": 1,
+# The target's driver comes first.
+_OTHERS = 1 + NEIGHBOURS
+
+Place = Literal["day", "hour", "guess", "ahead", "now"]
+
+
+class Feature(NamedTuple):
+    """By place, its array is:
+
+    day    (window, day, width)
+    hour   (window, hour, width)
+    guess  (window, width, knot): simple forecasts of the departure, for the network to mix
+    ahead  (window, width, hour ahead)
+    now    (window, width)
+    """
+
+    place: Place
+    width: int = 1
+
+
+# From the target and its driver alone. These are all that release 0.1.0 had, in its order.
+OWN_FEATURES = {
+    "departures": Feature("day", 24),
+    "explained departures": Feature("day", 24),
+    "driver's departures": Feature("day", 12),
+    "gaps": Feature("day", 6),
+    "cycle strength": Feature("day"),
+    "driver's gaps": Feature("day"),
+    "profile": Feature("guess", 3),
+    "recent days": Feature("guess", 4),
+    "autoregression": Feature("guess"),
+    "usual rise": Feature("guess"),
+    "response": Feature("guess", 2),
+    "levels": Feature("guess", 2),
+    "same hour of past days": Feature("ahead", 11),
+    "usual spread": Feature("ahead", 2),
+    "time of day": Feature("ahead", 2),
+    "profile shapes": Feature("ahead", 2),
+    "lead": Feature("ahead"),
+    "latest departures": Feature("now", 12),
+    "latest days": Feature("now", 14),
+    "latest driver": Feature("now", 14),
+    "variogram": Feature("now", 12),
+    "noise": Feature("now", 5),
+    "evidence": Feature("now", 6),
+    "surprise": Feature("now", 2),
 }
-# A future token begins with this many simple forecasts of the departure, each at every knot, for the network to mix.
-GUESSES = 13
-FUTURE_FEATURES = GUESSES * KNOTS + 18 * TOKEN_HOURS + 65
+FEATURES = OWN_FEATURES | {
+    "last hours": Feature("hour", 2 * SLOTS_AN_HOUR + 1),
+    "driver's last hours": Feature("hour", SLOTS_AN_HOUR + 1),
+    "neighbours' last hours": Feature("hour", NEIGHBOURS * (SLOTS_AN_HOUR + 1)),
+    "slopes": Feature("guess", 3),
+    "tide": Feature("guess"),
+    "neighbours' advice": Feature("guess", 3),
+    "weather": Feature("ahead", 3),
+    "pulls": Feature("now", 2 * PULLS + 12),
+    "neighbours' pulls": Feature("now", _OTHERS * (PULLS + 2)),
+    "consensus": Feature("now", 2 * PULLS + 8),
+}
 
 
-@dataclass(frozen=True)
-class ChannelWindow:
-    """`last_day` is the target's departure at each step of its last day, and `hour` is the origin's, in UTC."""
-
-    step: int
-    hour: Floats
-    scale: Floats
-    target: Days
-    last_day: Floats
-    driver: Days
-    response: Response
-    has_weather: Bools
+def widths(names: Sequence[str], *places: Place) -> dict[str, int]:
+    return {name: FEATURES[name].width for place in places for name in names if FEATURES[name].place == place}
 
 
-def make_tokens(window: ChannelWindow) -> tuple[Floats, Floats]:
+def token_shape(names: Sequence[str], targets: int, hours: int) -> Shape:
+    day, hour, guess, ahead, now = (sum(widths(names, place).values()) for place in get_args(Place))
+    return Shape(
+        batch=targets,
+        past_length=DAYS + 24 * bool(hour),
+        past_features=day + hour,
+        future_length=hours // TOKEN_HOURS,
+        future_features=guess * KNOTS + ahead * TOKEN_HOURS + now,
+        outputs=3 * KNOTS,
+        guesses=guess,
+    )
+
+
+def lay_out(features: Mapping[str, Floats], names: Sequence[str]) -> tuple[Floats, Floats]:
     """The network's `past` and `future`."""
-    target, driver, count = window.target, window.driver, len(window.scale)
-    scale = window.scale.astype(np.float32)[:, None]
-    flat, explained_flat, profile = target.departure / scale, window.response.past / scale, target.profile / scale
-    days, explained = flat.reshape(count, DAYS, 24), explained_flat.reshape(count, DAYS, 24)
-    seen, last_day, driven = (
-        target.seen.reshape(count, DAYS, 24),
-        window.last_day / scale,
-        window.response.ahead / scale[:, None],
-    )
-    levels = days.mean(2)
-    shapes = days - levels[:, :, None]
-    strength = _strength(days, profile)
-    driver_swing = driver.profile.std(1, keepdims=True)
-    driver_scale = driver.change[:, None] + driver_swing / 10 + 1e-12
-    driver_days = (driver.departure / driver_scale).reshape(count, DAYS, 24)
-    driver_strength = _strength(driver_days, driver.profile / driver_scale)
-    past = [
-        days,
-        explained,
-        driver_days.reshape(count, DAYS, 12, 2).mean(3),
-        ~seen.reshape(count, DAYS, 6, 4).any(3),
-        strength[:, :, None],
-        ~driver.seen.reshape(count, DAYS, 24).any(2, keepdims=True),
-    ]
 
-    hours = driven.shape[2]
-    ranked = np.sort(shapes[:, -7:], 1)
-    rises = days[:, 1:] - days[:, :-1, -1:]
-    newest = np.nan_to_num(np.stack([last_day[:, -1], mean(last_day[:, -max(HOUR // 2 // window.step, 1) :])], 1))
-    ripple = profile - (np.roll(profile, 1, 1) + np.roll(profile, -1, 1)) / 2
-    repeating = [profile, profile - profile[:, -1:], ripple, days[:, -1], np.sort(days[:, -9:], 1)[:, 4]]
-    repeating += [shapes[:, -3:].mean(1), ranked[:, 5] - ranked[:, 1]]
-    from_now = [autoregression(flat, explained_flat, target.seen), _from_zero(np.sort(rises, 1)[:, 6])]
-    guesses = np.concatenate(
-        [
-            np.stack(repeating, 1) @ _to_knots(window.step, hours, "daily"),
-            np.stack(from_now, 1) @ _to_knots(window.step, hours, "one day"),
-            _from_zero(driven) @ _to_knots(window.step, hours, "whole"),
-            np.repeat(np.stack([newest[:, 0], levels[:, -1]], 1)[:, :, None], 2 * hours, 2),
-        ],
-        1,
-    )
+    def joined(place: Place, axis: int) -> Floats:
+        return np.concatenate([features[name] for name in widths(names, place)], axis, dtype=np.float32)
 
-    angle = 2 * np.pi * (window.hour[:, None] + np.arange(1, 25)) / 24
-    by_hour = [
-        days[:, -7:-1],
-        np.stack([shapes[:, :-7].mean(1), ranked[:, 3], explained[:, -1], driver_days[:, -1], ~seen[:, -1]], 1),
-        np.stack([np.abs(shapes).mean(1), np.minimum(np.abs(rises), 6).mean(1), np.sin(angle), np.cos(angle)], 1),
-        np.stack([driver.profile / (driver_swing + 1e-12), profile / (profile.std(1, keepdims=True) + 1e-6)], 1),
-    ]
-    lead = np.broadcast_to(2 * np.exp(-np.arange(hours) / 6), (count, 1, hours))
-    hourly = np.concatenate([np.tile(np.concatenate(by_hour, 1, dtype=np.float32), hours // 24), lead], 1)
-
-    skew = median(last_day) - mean(last_day)
-    sizes = [mean(np.abs(np.diff(last_day))), profile.std(1), (days[:, -1] + profile).std(1)]
-    now = [
-        newest,
-        days[:, -1, -6:],
-        explained[:, -1, -4:],
-        levels[:, -7:-1],
-        days[:, -4:-1, -1],
-        strength[:, -5:],
-        driver_days[:, -1, [-13, -7, -4, -2, -1]],
-        driver_days[:, [-6, -4, -3, -2, -1]].mean(2),
-        driver_strength[:, -3:],
-        np.log(driver_swing / driver_scale + 0.03),
-        variogram(flat, target.seen),
-        np.log(np.stack(sizes, 1) + 0.03),
-        np.stack([3 * skew, 3 * _skew(last_day), 2 * window.response.share, 2 * window.has_weather], 1),
-        np.stack([target.evidence / 3, np.full(count, np.log(np.clip(window.step / HOUR, 1 / 12, 8)))], 1),
-        np.stack([np.log1p(one.seen[:, ::-1].argmax(1)) for one in (target, driver)], 1),
-        np.stack([strength[:, -1] * window.has_weather, np.minimum(np.abs(np.diff(flat[:, -25:])).max(1), 9)], 1),
-    ]
-    tokens = hours // TOKEN_HOURS
+    past = days = squash(joined("day", 2))
+    if widths(names, "hour"):
+        hours = squash(joined("hour", 2))
+        past = np.zeros((len(days), DAYS + 24, days.shape[2] + hours.shape[2]), np.float32)
+        past[:, :DAYS, : days.shape[2]], past[:, DAYS:, days.shape[2] :] = days, hours
+    ahead = joined("ahead", 1)
+    tokens = ahead.shape[2] // TOKEN_HOURS
     future = [
         # Only clipped: the network must be able to cancel the profile exactly.
-        np.clip(np.nan_to_num(_by_token(guesses, tokens)), -30, 30).astype(np.float32) / 2,
-        squash(_by_token(hourly, tokens)),
-        np.repeat(squash(np.concatenate(now, 1))[:, None], tokens, 1),
+        np.clip(np.nan_to_num(_by_token(joined("guess", 1), tokens)), -30, 30) / 2,
+        squash(_by_token(ahead, tokens)),
+        np.repeat(squash(joined("now", 1))[:, None], tokens, 1),
     ]
-    return squash(np.concatenate(past, 2, dtype=np.float32)), np.concatenate(future, 2)
-
-
-def _strength(days: Floats, profile: Floats) -> Floats:
-    """How much stronger than usual each day's cycle was: sunny days swing further."""
-    shapes = days - days.mean(2, keepdims=True)
-    return 2 * (shapes @ profile[:, :, None])[:, :, 0] / (1 + (profile**2).sum(1, keepdims=True))
-
-
-def _skew(steps: Floats) -> Floats:
-    """How far the median of the noise lies from its mean. Trucks push a gauge one way only."""
-    noise = steps[:, 1:-1] - (steps[:, :-2] + steps[:, 2:]) / 2
-    return median(noise) if noise.size else np.zeros(len(steps))
-
-
-def _from_zero(ahead: Floats) -> Floats:
-    return np.concatenate([np.zeros_like(ahead[..., :1]), ahead], -1)
+    return past, np.concatenate(future, 2)
 
 
 def _by_token(series: Floats, tokens: int) -> Floats:
@@ -148,12 +122,3 @@ def _by_token(series: Floats, tokens: int) -> Floats:
     return (
         series.reshape(len(series), series.shape[1], tokens, -1).transpose(0, 2, 1, 3).reshape(len(series), tokens, -1)
     )
-
-
-@cache
-def _to_knots(step: int, hours: int, known: str) -> Floats:
-    """From hourly values that repeat daily, or that run from lead 0 for one day or for the whole horizon."""
-    knots = np.arange(1, 2 * hours + 1) / 2
-    if known == "daily":
-        return interpolation(hour_centres(step, 1, 24), knots, period=24).astype(np.float32)
-    return interpolation(hour_centres(step, 0, 24 if known == "one day" else hours), knots).astype(np.float32)

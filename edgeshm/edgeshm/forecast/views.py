@@ -1,14 +1,18 @@
 """A view turns windows of readings into a network's two input arrays, and the network's output back into readings."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from edgeshm.arrays import Bools, Floats, Ints, fill, mean
-from edgeshm.forecast.features import DAYS, Days, describe, hour_centres, respond
-from edgeshm.forecast.tokens import FUTURE_FEATURES, KNOTS, PAST_PARTS, TOKEN_HOURS, ChannelWindow, make_tokens
+from edgeshm.forecast.channel_features import ChannelWindow, own_features, site_features
+from edgeshm.forecast.features import DAYS, HOURS, Days, describe, hour_centres, respond
+from edgeshm.forecast.forcing import Outlook, forcing
+from edgeshm.forecast.neighbours import Movement, describe_movement
+from edgeshm.forecast.tokens import KNOTS, OWN_FEATURES, TOKEN_HOURS, lay_out, token_shape
 from edgeshm.forecast.weather import WeatherForecasts
 from edgeshm.forecast.windows import Encoded, Series, interpolation, squash
 from edgeshm.model.manifest import ChannelViewFit, Shape, SiteViewFit
@@ -34,38 +38,42 @@ class ChannelView(ChannelViewFit):
         return 24 * -(-self.horizon * self.step // DAY)
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return self.features or tuple(OWN_FEATURES)
+
+    @property
+    def uses_weather(self) -> bool:
+        return self.weather_service or self.weather_driver is not None
+
+    @property
     def shape(self) -> Shape:
-        return Shape(
-            batch=len(self.drivers),
-            past_length=DAYS,
-            past_features=sum(PAST_PARTS.values()),
-            future_length=self.hours // TOKEN_HOURS,
-            future_features=FUTURE_FEATURES,
-            outputs=KNOTS * 3,
-        )
+        return token_shape(self.names, len(self.drivers), self.hours)
 
-    def encode(self, series: Series, origins: Ints, rows: Ints, outlook: Floats | None = None) -> Encoded:
-        """One window for each origin and row, a row being a target. `outlook` (window, hours + 1) is the weather
-        forecast from the origin on, or NaN."""
-        per_day = DAY // self.step
-        steps = series.past(origins, rows, self.context)
-        hour = (series.start + origins * self.step) % DAY / HOUR
-        coming = (np.rint(hour).astype(int)[:, None] + np.arange(24)) % 24
-        target = describe(steps, per_day, self.profiles[rows[:, None], coming])
-        usual = self.changes[rows]
-        scale = np.sign(usual) * (target.change * target.evidence + 0.3 * np.abs(usual)) / (target.evidence + 0.3)
-        scale = np.where(np.isnan(usual) & (target.change > 0), target.change, scale)
+    def outlook(self, weather: WeatherForecasts | None, times: Ints) -> Outlook | None:
+        """What `encode` needs of the weather, for origins at these `times`."""
+        if not (weather and self.uses_weather):
+            return None
+        distinct, which = np.unique(times, return_inverse=True)
+        values = weather.outlook(distinct, self.hours, HOURS - 1 if self.weather_service else 0)
+        return Outlook(values, which, np.asarray(~np.isnan(values[:, 0, -1]))[which])
 
-        driver, outlook = self._driver(series, origins, rows, outlook)
-        forecast_given = np.asarray(~np.isnan(outlook).any(1))
-        response = respond(target, driver, self._courses(driver, outlook, forecast_given))
+    def encode(self, series: Series, origins: Ints, rows: Ints, weather: Outlook | None = None) -> Encoded:
+        """One window for each origin and row, a row being a target."""
+        drivers, given = self._drivers(series, origins, rows, weather)
+        columns = np.column_stack([rows, drivers])
+        if self.features:
+            columns = np.column_stack([columns, np.array(self.drivers)[rows], np.array(self.neighbours)[rows]])
+        # Many targets share a driver or a neighbour, which need be described only once.
+        _, first, where = np.unique(origins[:, None] * 65536 + columns, return_index=True, return_inverse=True)
+        at, distinct = origins[first // columns.shape[1]], columns.ravel()[first]
+        described = _in_blocks(len(first), lambda part: self._describe(series, at[part], distinct[part]))
+        where = where.reshape(columns.shape)
 
-        last_day = steps[:, -per_day:] - target.level[:, None] - target.profile @ _profile_at(self.step, per_day)
-        past, future = make_tokens(
-            ChannelWindow(self.step, hour, scale, target, last_day, driver, response, forecast_given)
-        )
-        base = target.level[:, None] + target.profile @ _profile_at(self.step, self.horizon)
-        return Encoded(past, future, base[:, :, None], scale[:, None, None])
+        def encoded(part: slice) -> tuple[Encoded]:
+            outlook = weather.at(part, given[part]) if weather else None
+            return (self._encode(series, origins[part], rows[part], described, where[part], outlook),)
+
+        return _in_blocks(len(rows), encoded)[0]
 
     def truth(self, series: Series, origins: Ints, rows: Ints, encoded: Encoded) -> Floats:
         """What the network's medians should have been: (window, token, knot), NaN where nothing was read."""
@@ -83,35 +91,59 @@ class ChannelView(ChannelViewFit):
         steps = encoded.base + encoded.scale * np.where(encoded.scale < 0, steps[:, :, ::-1], steps)
         return steps.reshape(-1, len(self.drivers), self.horizon, 3).transpose(0, 2, 1, 3)
 
-    def _driver(self, series: Series, origins: Ints, rows: Ints, outlook: Floats | None) -> tuple[Days, Floats]:
-        """The driver to follow in each window: the forecast one where it is both forecast and lately measured."""
-        columns, per_day = np.array(self.drivers)[rows], DAY // self.step
-        if outlook is None or self.weather_driver is None:
-            outlook = np.full((len(rows), self.hours + 1), np.nan)
-        else:
-            lately = series.past(origins, np.array(self.weather_driver), max(per_day // 4, 1))
-            usable = np.asarray(~np.isnan(outlook).any(1) & ~np.isnan(lately).all(1))
-            columns, outlook = (
-                np.where(usable, self.weather_driver, columns),
-                np.where(usable[:, None], outlook, np.nan),
-            )
-        # Many targets share a driver, which need be described only once.
-        _, first, spread = np.unique(origins * 65536 + columns, return_index=True, return_inverse=True)
-        steps = series.past(origins[first], columns[first], self.context)
-        steps[columns[first] < 0] = np.nan
-        return Days(*(part[spread] for part in vars(describe(steps, per_day)).values())), outlook
+    def _drivers(self, series: Series, origins: Ints, rows: Ints, weather: Outlook | None) -> tuple[Ints, Bools]:
+        """The column to follow in each window, and whether its weather forecast can be used. A forecast of a measured
+        driver is used only while that is measured too."""
+        columns = np.array(self.drivers)[rows]
+        if weather is None:
+            return columns, np.zeros(len(rows), bool)
+        if self.weather_driver is None:
+            return columns, weather.given
+        lately = series.past(origins, np.array(self.weather_driver), max(DAY // self.step // 4, 1))
+        usable = weather.given & ~np.isnan(lately).all(1)
+        return np.where(usable, self.weather_driver, columns), usable
 
-    def _courses(self, driver: Days, outlook: Floats, given: Bools) -> Floats:
-        """Two ways that the driver may continue. With a weather forecast: keeping its present error, or as issued.
-        Without: staying as far from its profile as it is now, or settling back to the last days' level."""
-        leads = np.arange(self.hours + 1)
-        issued = outlook + hour_centres(self.step, 0, 0) * np.gradient(outlook, axis=1)
-        issued -= driver.level[:, None] + driver.profile[:, (leads - 1) % 24]
-        present = driver.departure[:, -1:]
-        settling = present + (driver.departure[:, -72:].mean(1, keepdims=True) - present) * (1 - np.exp(-leads / 12))
-        forecast = np.stack([issued - issued[:, :1] + present, issued], 1)
-        plain = np.stack([np.broadcast_to(present, settling.shape), settling], 1)
-        return np.nan_to_num(np.where(given[:, None, None], forecast, plain)[:, :, 1:]).astype(np.float32)
+    def _hour(self, series: Series, origins: Ints) -> Floats:
+        return (series.start + origins * self.step) % DAY / HOUR
+
+    def _last_day(self, steps: Floats, days: Days) -> Floats:
+        """The departure at each step of the last day."""
+        per_day = DAY // self.step
+        return steps[:, -per_day:] - days.level[:, None] - days.profile @ _profile_at(self.step, per_day)
+
+    def _describe(self, series: Series, origins: Ints, columns: Ints) -> tuple[Days] | tuple[Days, Movement]:
+        steps, is_target = series.past(origins, columns, self.context), (columns >= 0) & (columns < len(self.drivers))
+        steps[columns < 0] = np.nan
+        coming = (np.rint(self._hour(series, origins)).astype(int)[:, None] + np.arange(24)) % 24
+        usual = self.profiles[(columns * is_target)[:, None], coming] * is_target[:, None]
+        days = describe(steps, DAY // self.step, usual)
+        return (days, describe_movement(steps, days, self._last_day(steps, days))) if self.features else (days,)
+
+    def _encode(
+        self, series: Series, origins: Ints, rows: Ints, described: tuple[Any, ...], where: Ints, outlook: Floats | None
+    ) -> Encoded:
+        """Each row of `where` finds in `described` the target, the driver to follow, its own driver and its neighbours."""
+        target, driver = (_take(described[0], where[:, part]) for part in (0, 1))
+        usual = self.changes[rows]
+        scale = np.sign(usual) * (target.change * target.evidence + 0.3 * np.abs(usual)) / (target.evidence + 0.3)
+        scale = np.where(np.isnan(usual) & (target.change > 0), target.change, scale)
+
+        readings, ahead = series.past(origins, rows, DAY // self.step), forcing(driver, outlook, self.step, self.hours)
+        window = ChannelWindow(
+            step=self.step,
+            hour=self._hour(series, origins),
+            scale=scale,
+            target=target,
+            last_day=self._last_day(readings, target),
+            forcing=ahead,
+            response=respond(target, ahead.causes, ahead.courses),
+        )
+        features = own_features(window)
+        if self.features:
+            own, others = _take(described[1], where[:, 0]), _take(described[1], where[:, 2:])
+            features |= site_features(window, readings, own, others)
+        base = target.level[:, None] + target.profile @ _profile_at(self.step, self.horizon)
+        return Encoded(*lay_out(features, self.names), base[:, :, None], scale[:, None, None])
 
 
 @cache
@@ -138,8 +170,10 @@ def _knots_to_steps(step: int, horizon: int, hours: int) -> Floats:
 class SiteView(SiteViewFit):
     """The whole site as one window with a token for each step, as the papers' networks see it."""
 
-    weather_driver: ClassVar[None] = None
-    hours: ClassVar[int] = 0
+    uses_weather: ClassVar[bool] = False
+
+    def outlook(self, weather: WeatherForecasts | None, times: Ints) -> None:
+        return None
 
     @property
     def shape(self) -> Shape:
@@ -152,7 +186,7 @@ class SiteView(SiteViewFit):
             outputs=self.targets,
         )
 
-    def encode(self, series: Series, origins: Ints, rows: Ints, outlook: Floats | None = None) -> Encoded:
+    def encode(self, series: Series, origins: Ints, rows: Ints, weather: Outlook | None = None) -> Encoded:
         """A past token holds every channel, whether each is missing, and the hour."""
         steps = series.past(origins[:, None], np.arange(len(self.scales)), self.context)
         centres = mean(steps) if self.centres is None else np.broadcast_to(self.centres, steps.shape[:2])
@@ -187,22 +221,31 @@ def open_view(fit: ChannelViewFit | SiteViewFit) -> View:
 _ROWS_AT_ONCE = 32
 
 
+def _in_blocks(count: int, make: Callable[[slice], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """`make` gives some dataclasses of arrays for a block of rows. This gives them for all `count` rows."""
+    if count <= _ROWS_AT_ONCE:
+        return make(slice(None))
+    wholes: list[Any] = []
+    for start in range(0, count, _ROWS_AT_ONCE):
+        at = slice(start, start + _ROWS_AT_ONCE)
+        parts = make(at)
+        # Filled in place, because joining the blocks would need twice the memory.
+        wholes = wholes or [_take(part, np.zeros(count, int)) for part in parts]
+        for whole, part in zip(wholes, parts, strict=True):
+            for name, array in vars(part).items():
+                getattr(whole, name)[at] = array
+    return tuple(wholes)
+
+
+def _take(arrays: Any, rows: Ints) -> Any:
+    return type(arrays)(*(array[rows] for array in vars(arrays).values()))
+
+
 def encode_sites(view: View, series: Series, origins: Ints, weather: WeatherForecasts | None = None) -> Encoded:
     """The whole site at each origin, which is a row of `series`."""
     batch = view.shape.batch
     origins, rows = np.repeat(origins, batch), np.tile(np.arange(batch), len(origins))
-    outlook = weather.outlook(series.start + origins * view.step, view.hours) if weather else None
-    if len(rows) <= _ROWS_AT_ONCE or batch == 1:
-        return view.encode(series, origins, rows, outlook)
-    wholes: list[Floats] = []
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        at = slice(start, start + _ROWS_AT_ONCE)
-        parts = vars(view.encode(series, origins[at], rows[at], None if outlook is None else outlook[at])).values()
-        # Filled in place, because joining the blocks would need twice the memory.
-        wholes = wholes or [np.empty((len(rows), *part.shape[1:]), part.dtype) for part in parts]
-        for whole, part in zip(wholes, parts, strict=True):
-            whole[at] = part
-    return Encoded(*wholes)
+    return view.encode(series, origins, rows, view.outlook(weather, series.start + origins * view.step))
 
 
 def predict(

@@ -19,11 +19,13 @@ _WIDEST_SPACING = 6 * HOUR
 
 @dataclass(frozen=True)
 class WeatherForecast:
-    """One forecast of the driver. `times` ascend."""
+    """One forecast of the driver. `times` ascend. A weather service's is of the air, has the `sun` too, in W/m², and
+    begins 14 days before it was issued."""
 
     issued: int
     times: Ints
     values: Floats
+    sun: Floats | None = None
 
 
 class _Message(BaseModel):
@@ -70,16 +72,18 @@ class WeatherForecasts:
         first = bisect_left(self._issues, start - self._stale_after, key=_issued)
         return self._issues[first : bisect_right(self._issues, end, key=_issued)]
 
-    def outlook(self, origins: Ints, hours: int) -> Floats:
-        """For each origin, the newest usable forecast at 0, 1, ... `hours` ahead; NaN where there is none."""
-        distinct, spread = np.unique(origins, return_inverse=True)
-        outlook = np.full((len(distinct), hours + 1), np.nan)
-        for row, origin in enumerate(distinct.tolist()):
-            wanted = origin + HOUR * np.arange(hours + 1)
-            issue = next((one for one in reversed(self.between(origin, origin)) if _covers(one, wanted)), None)
-            if issue:
-                outlook[row] = np.interp(wanted, issue.times, issue.values)
-        return outlook[spread]
+    def outlook(self, origins: Ints, hours: int, back: int = 0) -> Floats:
+        """(origin, [driver, sun], hour): the newest usable forecast, from `back` hours before each origin to `hours`
+        after it. NaN where there is none."""
+        outlook = np.full((len(origins), 2, back + hours + 1), np.nan)
+        for row, origin in enumerate(origins.tolist()):
+            wanted = origin + HOUR * np.arange(-back, hours + 1)
+            issues = reversed(self.between(origin, origin))
+            if issue := next((one for one in issues if _covers(one, wanted[back:])), None):
+                for part, values in enumerate((issue.values, issue.sun)):
+                    outlook[row, part] = np.nan if values is None else np.interp(wanted, issue.times, values)
+                outlook[row, :, :back][:, wanted[:back] < issue.times[0]] = np.nan
+        return outlook
 
 
 def to_arrays(issues: list[WeatherForecast]) -> dict[str, Ints | Floats]:

@@ -43,7 +43,7 @@ class SeparationFit(Stored):
 class Shape(Stored):
     """A network maps `past` (batch, past_length, past_features) and `future` (batch, future_length, future_features)
     to (batch, future_length, outputs). `future` holds what is known ahead, such as the hour. One forecast of the
-    whole site takes `batch` rows."""
+    whole site takes `batch` rows. A mixing head weighs the first `guesses` features of `future`."""
 
     batch: int
     past_length: int
@@ -51,12 +51,16 @@ class Shape(Stored):
     future_length: int
     future_features: int
     outputs: int
+    guesses: int = 13
 
 
 class ChannelViewFit(Stored):
     """The targets are the first columns. Each has the driver that explains it best (or -1), its usual change from a
     day earlier, and its usual profile by hour since midnight UTC. The change is negative for a target that falls when
-    its driver rises, so that the network sees all channels rise. It is NaN for a target that had not yet moved."""
+    its driver rises, so that the network sees all channels rise. It is NaN for a target that had not yet moved.
+
+    `neighbours` are columns, or -1. With no `features`, the network reads those of release 0.1.0. Weather forecasts
+    are of the measured `weather_driver`, or with `weather_service` they bring their own past."""
 
     kind: Literal["channel"] = "channel"
     step: int
@@ -65,6 +69,9 @@ class ChannelViewFit(Stored):
     changes: StoredFloats
     profiles: StoredFloats
     weather_driver: int | None = None
+    weather_service: bool = False
+    neighbours: tuple[tuple[int, ...], ...] = ()
+    features: tuple[str, ...] = ()
 
 
 class SiteViewFit(Stored):

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from edgeshm.arrays import Floats
 from edgeshm.errors import InputError, suggest
-from edgeshm.forecast.tokens import GUESSES
 from edgeshm.model import WEIGHTS, TrainedModel
 from edgeshm.model.manifest import NetworkSpec, Shape
 from edgeshm.site.training import SizeSettings
@@ -125,8 +124,9 @@ def build(spec: NetworkSpec) -> nn.Module:
         members = [build(NetworkSpec(shape=spec.shape, **member)) for member in spec.sizes["members"]]
         return Blend(members, spec.sizes["weights"])
     if spec.name in (COMPACT, LINEAR):
-        shape = spec.shape.model_copy(update={"outputs": spec.shape.outputs + GUESSES})
-        return Mixing(_transformer(shape, **spec.sizes) if spec.name == COMPACT else ByLead(shape))
+        sizes, guesses = dict(spec.sizes), spec.shape.guesses
+        shape = spec.shape.model_copy(update={"outputs": spec.shape.outputs + guesses * sizes.pop("guess_weights", 1)})
+        return Mixing(_transformer(shape, **sizes) if spec.name == COMPACT else ByLead(shape), guesses)
     return architecture(spec.name).make(spec.shape, **spec.sizes)
 
 

@@ -125,11 +125,11 @@ class SelfAttention(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, *, width: int, heads: int, head_width: int) -> None:
+    def __init__(self, *, width: int, heads: int, head_width: int, memory_width: int) -> None:
         super().__init__()
         self.heads, self.head_width = heads, head_width
         self.query = Dense(width, heads * head_width)
-        self.project = Dense(width, 2 * heads * head_width)
+        self.project = Dense(memory_width, 2 * heads * head_width)
         self.merge = Dense(heads * head_width, width)
 
     def forward(self, tokens: Tensor, memory: Tensor) -> Tensor:

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from edgeshm.forecast.tokens import GUESSES, KNOTS
+from edgeshm.forecast.tokens import KNOTS
 from edgeshm.model.manifest import Shape
 
 
 class Mixing(nn.Module):
-    """`inner` gives a median and two band widths for each knot, then a weight for each guess in `future`.
+    """`inner` gives a median and two band widths for each knot. Then, for each of the `guesses` in `future`, it gives
+    one weight, or one for each knot.
 
     Choosing among guesses is far easier to learn than drawing a day's curve from nothing.
     """
 
-    def __init__(self, inner: nn.Module) -> None:
+    def __init__(self, inner: nn.Module, guesses: int) -> None:
         super().__init__()
-        self.inner = inner
+        self.inner, self.guesses = inner, guesses
 
     def forward(self, past: Tensor, future: Tensor) -> Tensor:
-        own, weights = self.inner(past, future).to(future.dtype).split([3 * KNOTS, GUESSES], 2)
-        tokens = future.shape[1]
-        guesses = future[:, :, : GUESSES * KNOTS].reshape(-1, tokens, GUESSES, KNOTS)
-        mixed = (weights[..., None] * guesses).sum(2) / 2
-        middle, below, above = own.reshape(-1, tokens, KNOTS, 3).unbind(3)
-        return torch.stack([middle + mixed, below, above], 3).reshape(-1, tokens, 3 * KNOTS)
+        output, (windows, tokens, _) = self.inner(past, future).to(future.dtype), future.shape
+        weights = output[:, :, 3 * KNOTS :].reshape(windows, tokens, self.guesses, -1)
+        guesses = future[:, :, : self.guesses * KNOTS].reshape(windows, tokens, self.guesses, KNOTS)
+        middle, below, above = output[:, :, : 3 * KNOTS].reshape(windows, tokens, KNOTS, 3).unbind(3)
+        return torch.stack([middle + (weights * guesses).sum(2) / 2, below, above], 3).reshape(windows, tokens, -1)
 
 
 class ByLead(nn.Module):

@@ -1,6 +1,6 @@
 """Informer-SEnet, and the Informers and Transformers that are left when its parts are taken out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,8 @@ from edgeshm_train.networks.layers import (
 
 @dataclass(frozen=True)
 class Sizes:
-    """A size that is absent takes its part out: `factor` ProbSparse and distilling, `se_reduction` the SE blocks."""
+    """A size that is absent takes its part out: `factor` ProbSparse and distilling, `se_reduction` the SE blocks.
+    As in the paper, the encoder is as wide as the decoder, which starts from half of the past, unless those are given."""
 
     width: int
     heads: int
@@ -32,6 +33,18 @@ class Sizes:
     decoder_layers: int = 0
     factor: int | None = None
     se_reduction: int | None = None
+    encoder_width: int | None = None
+    start_length: int | None = None
+
+    @property
+    def of_encoder(self) -> "Sizes":
+        width = self.encoder_width or self.width
+        return replace(
+            self,
+            width=width,
+            head_width=self.head_width * width // self.width,
+            feed_forward=self.feed_forward * width // self.width,
+        )
 
 
 class Layer(nn.Module):
@@ -43,7 +56,7 @@ class Layer(nn.Module):
         self.attention = SelfAttention(**heads, length=length, factor=sizes.factor, masked=masked, seed=seed)
         self.after_attention = AddAndNorm(sizes.width, sizes.dropout)
         if cross:
-            self.cross = CrossAttention(**heads)
+            self.cross = CrossAttention(**heads, memory_width=sizes.of_encoder.width)
             self.after_cross = AddAndNorm(sizes.width, sizes.dropout)
         self.feed_forward = FeedForward(sizes.width, sizes.feed_forward)
         self.se = SqueezeExcitation(sizes.width, sizes.se_reduction) if sizes.se_reduction else nn.Identity()
@@ -82,7 +95,7 @@ class Decoder(nn.Module):
         super().__init__()
         cross = sizes.encoder_layers > 0
         # With no encoder, the start tokens are the only view of the past, so they hold all of it.
-        self.start_length = (shape.past_length + 1) // 2 if cross else shape.past_length
+        self.start_length = (sizes.start_length or (shape.past_length + 1) // 2) if cross else shape.past_length
         self.embed_start = CircularConvolution(shape.past_features, sizes.width)
         self.embed_future = nn.Linear(shape.future_features, sizes.width)
         self.positions = Positions(-self.start_length, shape.future_length, sizes.width)
@@ -107,7 +120,7 @@ class Transformer(nn.Module):
     def __init__(self, shape: Shape, sizes: Sizes) -> None:
         super().__init__()
         self.input_se = SqueezeExcitation(shape.past_features, sizes.se_reduction) if sizes.se_reduction else None
-        self.encoder = Encoder(shape, sizes) if sizes.encoder_layers else None
+        self.encoder = Encoder(shape, sizes.of_encoder) if sizes.encoder_layers else None
         self.decoder = Decoder(shape, sizes) if sizes.decoder_layers else None
         if self.decoder is None:
             self.head = DirectHead(sizes.width, shape)

@@ -1,59 +1,70 @@
-"""Makes the prior from simulated structures alone: `python -m edgeshm_train.prior.pretrain`."""
+"""Makes the prior from simulated structures alone: `python -m edgeshm_train.prior.pretrain CHECKPOINT`.
 
+Each round simulates new sites in a second process, and trains on the newest of all that have been simulated. A run
+goes on from its checkpoint. The learning rate falls only in the last rounds, and the checkpoint from before those is
+kept too, so a run with more `--rounds` goes on from there.
+"""
+
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
 import typer
-from tqdm import trange
+from torch import nn
 
-from edgeshm.model.manifest import Shape
+from edgeshm.atomic import replacing
+from edgeshm.forecast.tokens import FEATURES, token_shape
 from edgeshm_train.examples import EncodedExamples
-from edgeshm_train.fitting import TrainingPlan, fit
+from edgeshm_train.fitting import Trainer, TrainingPlan
 from edgeshm_train.networks import build
 from edgeshm_train.prior import WEIGHTS, specify_compact
-from edgeshm_train.prior.corpus import simulate_examples
+from edgeshm_train.prior.corpus import simulate_corpus
 
-_WINDOWS_A_SITE = 120
-
-
-def simulate_corpus(seeds: range) -> EncodedExamples:
-    """In half precision, which takes about 0.6 MB a site."""
-    sites = [
-        [part.clip(-50, 50).astype(np.float16) for part in simulate_examples(seed, _WINDOWS_A_SITE)]
-        for seed in trange(seeds.start, seeds.stop, desc="simulating", unit="site", disable=None)
-    ]
-    return EncodedExamples(*(np.concatenate(parts) for parts in zip(*sites, strict=True)))
+PLAN = TrainingPlan(learning_rate=2e-3, batch=512, epochs=1, loss="relative quantile", weight_decay=0.1, muon=True)
+_WARM_UP_STEPS = 150
+# How often each window is trained on, and how many rounds' windows are kept. A round's take 0.15 GB.
+_USES, _KEPT_ROUNDS = 3, 30
+_HELD_OUT_SEED = 10**9
 
 
-def pretrain(out: Path = WEIGHTS, sites: int = 7000, epochs: int = 18, epoch_steps: int = 500) -> None:
-    training, validation = simulate_corpus(range(sites)), simulate_corpus(range(sites, sites + 1 + sites // 100))
-    past, future, truth = training.past.shape, training.future.shape, training.truth.shape
-    shape = Shape(
-        batch=1,
-        past_length=past[1],
-        past_features=past[2],
-        future_length=future[1],
-        future_features=future[2],
-        outputs=3 * truth[2],
-    )
+def run(network: nn.Module, checkpoint: Path, rounds: int, falling: int, sites: int) -> None:
+    trainer, first = Trainer(network, PLAN), 0
+    steady, fallen = checkpoint, checkpoint.with_suffix(f".{rounds}-{falling}")
+    if saved := next((path for path in (fallen, steady) if path.exists()), None):
+        state = torch.load(saved)
+        trainer.restore(state)
+        first = state["round"]
+    held_out, kept = simulate_corpus(range(_HELD_OUT_SEED, _HELD_OUT_SEED + sites // 4 + 1)), []
+    with ProcessPoolExecutor(1, get_context("spawn")) as simulator:
+        coming = simulator.submit(simulate_corpus, range(first * sites, (first + 1) * sites))
+        for done in range(first, rounds):
+            kept = [*kept[1 - _KEPT_ROUNDS :], coming.result()]
+            coming = simulator.submit(simulate_corpus, range((done + 1) * sites, (done + 2) * sites))
+            random, steps = np.random.default_rng(done), -(-_USES * len(kept[-1]) // PLAN.batch)
+            for step in range(steps):
+                share = min((trainer.steps + 1) / _WARM_UP_STEPS, (rounds - done - step / steps) / falling, 1)
+                trainer.step(_draw(kept, random), share)
+            with replacing(steady if done < rounds - falling else fallen) as draft:
+                torch.save(trainer.state() | {"round": done + 1}, draft)
+            print(f"round {done + 1} of {rounds}: loss {trainer.loss(held_out):.4f} on unseen sites", flush=True)
+
+
+def _draw(kept: list[EncodedExamples], random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts = random.multinomial(PLAN.batch, np.full(len(kept), 1 / len(kept)))
+    parts = [one.batch(random.integers(len(one), size=count)) for one, count in zip(kept, counts, strict=True)]
+    past, future, truth = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return past, future, truth
+
+
+def pretrain(checkpoint: Path, out: Path = WEIGHTS, rounds: int = 300, falling: int = 90, sites: int = 100) -> None:
+    """The rate falls to zero in the last --falling rounds. Each round simulates --sites sites."""
     torch.manual_seed(0)
-    network = build(specify_compact(shape))
-    plan = TrainingPlan(
-        learning_rate=2e-3,
-        batch=512,
-        epochs=epochs,
-        loss="quantile",
-        weight_decay=0.1,
-        patience=epochs,
-        epoch_steps=epoch_steps,
-        validation_examples=len(validation),
-        muon=True,
-    )
-    fitted = fit(network, training, validation, plan, label="pretraining")
+    network = build(specify_compact(token_shape(tuple(FEATURES), 1, 24)))
+    run(network, checkpoint, rounds, falling, sites)
     safetensors.torch.save_file({name: tensor.cpu().half() for name, tensor in network.state_dict().items()}, out)
-    print(f"{fitted.steps} steps in {fitted.seconds:.0f} s. Losses on unseen sites: {np.round(fitted.losses, 4)}")
 
 
 if __name__ == "__main__":

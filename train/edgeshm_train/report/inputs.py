@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from edgeshm.arrays import Floats, Ints, mean
-from edgeshm.forecast.tokens import PAST_PARTS
+from edgeshm.forecast.tokens import widths
 from edgeshm.forecast.views import ChannelView, encode_sites, predict
 from edgeshm.forecast.weather import WeatherForecasts
 from edgeshm.forecast.windows import Series
@@ -81,7 +81,9 @@ def se_weights(outcome: Outcome) -> list[tuple[str, float]]:
     weights = input_weights(outcome.network, torch.from_numpy(past).to(best_device()))
     if weights is None:
         return []
-    parts = PAST_PARTS if isinstance(windows.view, ChannelView) else dict.fromkeys(outcome.dataset.gridded.names, 1)
+    parts = dict.fromkeys(outcome.dataset.gridded.names, 1)
+    if isinstance(windows.view, ChannelView):
+        parts = {f"The {name}": width for name, width in widths(windows.view.names, "day", "hour").items()}
     pieces = np.split(weights.mean(0), np.cumsum(list(parts.values())))
     return sorted(
         ((name, float(piece.mean())) for name, piece in zip(parts, pieces, strict=False)), key=lambda one: -one[1]

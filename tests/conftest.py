@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from edgeshm.files.writing import write_table
 from edgeshm.readings.time import MINUTE
 from edgeshm_train.simulation import simulate
+from weather_server import WeatherServer
 
 pytest_plugins = ["brokers"]
 
@@ -63,3 +64,10 @@ def model_folder(bridge, tmp_path_factory):
             run_edgeshm("train", past, "-o", folder, "--epochs", 1)
             run_edgeshm("export", folder, "--precision", "fp32")
     return folder
+
+
+@pytest.fixture
+def weather_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    with WeatherServer() as server:
+        yield server

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -31,8 +32,20 @@ from edgeshm_device.storage.recovery import Recovery
 from edgeshm_device.storage.requests import answer_requests
 from edgeshm_device.updates import Updates
 
+if TYPE_CHECKING:
+    from edgeshm_device.inputs.weather import WeatherInput
+
 CHORES_S = 0.5
 TICK_S = 10
+
+
+def _weather_input(site: Site) -> "WeatherInput | None":
+    if not (site.weather and site.weather.is_service):
+        return None
+    # Most gateways need no HTTP client in their memory.
+    from edgeshm_device.inputs.weather import WeatherInput
+
+    return WeatherInput(site.weather)
 
 
 class Gateway:
@@ -49,6 +62,7 @@ class Gateway:
         self._queue, self._losses = QueueWatch(link), RejectionWatch()
         self._publisher = Publisher(link, self._topics)
         self._webhook = Webhook(site.webhook) if site.webhook else None
+        self._weather = _weather_input(site)
         self._health = Health(link, self._webhook, clock())
         folder, self._updates = StateFolder(state, site.storage.reserve_mb), Updates(state, model)
         # The lock comes first, so that a second gateway cannot change the first one's model.
@@ -182,6 +196,7 @@ class Gateway:
             self._commit(upkeep=True)
         self._recovery.copy_alarms(now)
         self._updates.follow_deployments(durable)
+        self._take_weather(now)
         connections = self._health.faults(durable, now)
         for fault in chain(self._updates.faults(durable.loaded), connections, self._recovery.faults()):
             durable.system(*fault)
@@ -190,6 +205,12 @@ class Gateway:
             counts = durable.arrivals.counts
             durable.remember("subscriptions", list(subscriptions(durable.site)))
             self._publisher.offer_status(Status.of(durable), now, sensors=counts.readings > counts.played)
+
+    def _take_weather(self, now: float) -> None:
+        durable, weather = self.durable, self._weather
+        if weather and (forecast := weather.poll(durable.loaded.model if durable.loaded else None, now)):
+            durable.weather(forecast)
+        durable.system("weather", weather.fault if weather else None, 1)
 
     def _on_connected(self, session_kept: bool) -> None:
         self._queue.connected(session_kept=session_kept)

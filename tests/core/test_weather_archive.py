@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from edgeshm.errors import InputError
-from edgeshm.forecast.weather import archived_weather
+from edgeshm.forecast.weather_archive import read_archive
 from edgeshm.readings.time import HOUR, from_datetime
 from edgeshm.site import Site
 from logger_files import START, moments, save
@@ -17,7 +17,7 @@ POINTS = [
 
 
 def archive(path, zone=None, **files):
-    return archived_weather(Site(weather={"driver": "air", "archive": path}, files=files), zone)
+    return read_archive(path, Site(files=files).files, zone)
 
 
 def rows(template, points=POINTS):

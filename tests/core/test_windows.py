@@ -1,3 +1,4 @@
+import io
 import warnings
 
 import numpy as np
@@ -8,14 +9,19 @@ from hypothesis.extra.numpy import arrays
 
 from edgeshm.arrays import fill, mean, median
 from edgeshm.errors import InputError
-from edgeshm.forecast import bands
+from edgeshm.forecast import Forecast, bands
+from edgeshm.forecast.bursts import mask_bursts
 from edgeshm.forecast.features import DAYS, describe, hourly, respond
+from edgeshm.forecast.output import write_forecasts
 from edgeshm.forecast.ring import Ring, RingSeries
 from edgeshm.forecast.scoring import compare_with
+from edgeshm.forecast.views import encode_sites
 from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts, from_arrays, parse_weather, to_arrays
 from edgeshm.forecast.windows import Series
-from edgeshm.readings.time import HOUR
-from edgeshm_train.simulation import lag, wander
+from edgeshm.readings import Channel
+from edgeshm.readings.time import DAY, HOUR
+from edgeshm_train.simulation import lag, simulate, wander
+from edgeshm_train.views import fit_channel_view
 
 gappy = arrays(float, (3, 7), elements=st.floats(-9, 9) | st.just(np.nan))
 
@@ -57,7 +63,7 @@ def test_the_response_recovers_a_lagged_gain():
     target = -3 * lag(driver, 6)
     driven, moved = (describe(one[None, :-24], 24) for one in (driver, target))
     course = driver[-24:] - driven.level - driven.profile[0]
-    response = respond(moved, driven, course[None, None].astype(np.float32))
+    response = respond(moved, [driven], [course[None, None].astype(np.float32)])
     actual = target[-24:] - moved.level - moved.profile[0] - moved.departure[0, -1]
     assert np.abs(response.ahead[0, 0] - actual).mean() < 0.3 * np.abs(actual).mean()
     assert response.share[0] > 0.8
@@ -85,7 +91,7 @@ def issue(hour, value, hours=48):
 def test_an_origin_uses_the_newest_fresh_issue_that_covers_it():
     issues = WeatherForecasts([issue(10, 2), issue(0, 1), issue(12, 3, hours=5)], stale_after=12 * HOUR)
     outlook = issues.outlook(HOUR * np.array([-1, 9, 10, 13, 23]), 24)
-    np.testing.assert_array_equal(outlook[:, 5], [np.nan, 1, 2, 2, np.nan])
+    np.testing.assert_array_equal(outlook[:, 0, 5], [np.nan, 1, 2, 2, np.nan])
 
 
 def test_issues_survive_storing():
@@ -124,3 +130,50 @@ def test_windows_from_a_ring_wrap_around_its_end():
     ring.write(0, np.arange(10.0).reshape(5, 2))
     series = RingSeries(ring, first=-2, start=0)
     assert series.past(np.array([3, 2]), np.array([1, 0]), 3).tolist() == [[9, 1, 3], [6, 8, 0]]
+
+
+def daily_cycle():
+    return np.sin(2 * np.pi * np.arange(24 * DAYS) / 24) + np.random.default_rng(0).normal(0, 0.1, 24 * DAYS)
+
+
+def masked(readings):
+    window = readings[None].copy()
+    mask_bursts(window)
+    return np.flatnonzero(np.isnan(window[0]) & ~np.isnan(readings)).tolist()
+
+
+@given(st.integers(30, 24 * DAYS - 25), st.integers(1, 20), st.sampled_from([-1e6, -30, 15, 700]))
+def test_a_burst_is_masked_and_a_step_is_not(start, hours, size):
+    burst, step = daily_cycle(), daily_cycle()
+    burst[start : start + hours] += size
+    step[start + hours :] += size
+    assert masked(burst) == list(range(start, start + hours))
+    assert masked(step) == []
+
+
+def test_a_gauge_that_has_failed_in_bursts_is_believed_again_after_a_day():
+    for hours, hidden in ((5, 5), (23, 23), (24, 0)):
+        readings = daily_cycle()
+        readings[100:106] += 50
+        readings[-hours:] += 50
+        assert len(masked(readings)) == 6 + hidden
+
+
+@given(st.sampled_from([1, 3, 24, 96, 288]), st.sampled_from([1e-9, 1, 1e12]), st.floats(0, 1), st.integers(0, 99))
+def test_any_window_gives_finite_features_of_the_named_widths(per_day, size, lost, seed):
+    random, step = np.random.default_rng(seed), DAY // per_day
+    table = simulate(days=16, targets=3, drivers=seed % 2, step=step, seed=seed)
+    view, values = fit_channel_view(table, per_day), size * table.values * random.standard_cauchy(table.values.shape)
+    values[random.random(values.shape) < lost] = np.nan
+    encoded, shape = encode_sites(view, Series(values, 0, view.context), np.array([len(values) - 1])), view.shape
+    assert encoded.past.shape == (3, shape.past_length, shape.past_features)
+    assert encoded.future.shape == (3, shape.future_length, shape.future_features)
+    assert np.isfinite(encoded.past).all()
+    assert np.isfinite(encoded.future).all()
+
+
+def test_every_digit_of_a_forecast_is_written():
+    median, text = 1e12 + np.array([[0.001, np.nan]]), io.StringIO()
+    write_forecasts([Forecast(0, HOUR, (Channel("a"), Channel("b")), median - 0.01, median, median + 0.01)], None, text)
+    read, dead = (line.split(",")[3:] for line in text.getvalue().splitlines()[1:])
+    assert ([float(one) for one in read], dead) == ([median[0, 0] + one for one in (-0.01, 0, 0.01)], ["", "", ""])

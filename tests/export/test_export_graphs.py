@@ -100,6 +100,15 @@ def test_the_plugin_graph_with_the_kernel_gives_the_plain_graphs_forecast(inform
         assert difference(with_kernel, graphs.runner("fp32")(past, future)) < tolerance
 
 
+@needs_gxx
+def test_the_default_model_goes_through_the_plugin(model_folder):
+    graphs = Graphs(open_model(model_folder))
+    assert [node.op_type for node in graphs.plugin_graph.graph.node].count(OPERATOR) == 2
+    past, future = graphs.windows[-1]
+    with_kernel = evaluate(graphs.plugin_graph, {"past": past, "future": future})
+    assert difference(with_kernel, graphs.runner("fp32")(past, future)) < 1e-4
+
+
 def test_int8_lets_one_row_change_another_and_fp32_does_not():
     shape = Shape(batch=3, past_length=30, past_features=4, future_length=5, future_features=2, outputs=2)
     torch.manual_seed(0)

@@ -57,7 +57,14 @@ def test_on_nvidias_bindings(version, only, libraries, informer):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize(
     ("name", "plugin"),
-    [("informer-senet", True), ("informer-senet", False), ("lstm", False), ("transformer", False), ("seasonal", False)],
+    [
+        ("compact", True),
+        ("informer-senet", True),
+        ("informer-senet", False),
+        ("lstm", False),
+        ("transformer", False),
+        ("seasonal", False),
+    ],
 )
 def test_on_a_real_gpu(trained, tmp_path, name, plugin, precision):
     if missing := missing_for_tensorrt():

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ from edgeshm_train.networks import load_network
 from edgeshm_train.outcome import summarise
 from edgeshm_train.prior.pretrain import pretrain
 from edgeshm_train.selection import blend_weights, candidate
-from edgeshm_train.simulation import simulate
+from edgeshm_train.simulation import lag, simulate
 from edgeshm_train.training import train
 from edgeshm_train.views import fit_channel_view
 from edgeshm_train.weather import simulate_weather_forecasts, training_weather
@@ -57,7 +58,7 @@ def test_the_prior_beats_yesterday_with_honest_bands(hourly):
     backtest = untuned_backtest(hourly)
     assert backtest.error < 0.8
     assert 0.85 < backtest.coverage < 0.95
-    assert prior.WEIGHTS.stat().st_size < 5e6
+    assert prior.WEIGHTS.stat().st_size < 10e6
 
 
 def test_it_still_beats_yesterday_when_its_drivers_die(hourly):
@@ -66,6 +67,41 @@ def test_it_still_beats_yesterday_when_its_drivers_die(hourly):
     backtest = untuned_backtest(hourly, inputs)
     assert backtest.error < 0.85
     assert backtest.coverage > 0.83
+
+
+def test_neighbours_help_a_thick_member_that_has_no_thermometer(hourly):
+    thin = hourly.values[:, 4]
+    site = replace(hourly.select(hourly.channels[:2]), values=np.column_stack([lag(lag(thin, 3), 2), thin]))
+    site.values[:, 0] += np.random.default_rng(0).normal(0, 0.1, len(thin))
+    together, alone = (untuned_backtest(table) for table in (site, site.select(site.channels[:1])))
+    errors = [np.abs(one.median - one.actual)[:, :6, 0].mean() for one in (together, alone)]
+    assert errors[0] < 0.9 * errors[1]
+
+
+@pytest.mark.parametrize("fault", ["dead", "stuck", "wild", "bursts"])
+def test_failing_neighbours_do_no_harm(hourly, fault):
+    random, inputs = np.random.default_rng(0), hourly.values.copy()
+    failing, size = inputs[10 * 24 :, 1:4], hourly.values[:, 1:4].std(0)
+    failing[:] = {
+        "dead": np.nan,
+        "stuck": failing[0],
+        "wild": failing + 1000 * size * random.normal(size=failing.shape),
+        "bursts": failing + 50 * size * np.repeat(random.random((len(failing) // 6, 3)) < 0.1, 6, 0),
+    }[fault]
+    without = hourly.values.copy()
+    without[:, 1:4] = np.nan
+    errors = [untuned_backtest(hourly, inputs), untuned_backtest(replace(hourly, values=without))]
+    assert errors[0].errors()[0][0] < 1.03 * errors[1].errors()[0][0]
+
+
+def test_a_gauge_that_fails_in_bursts_is_forecast_as_if_it_had_gaps(hourly):
+    inputs, gaps = hourly.values.copy(), hourly.values.copy()
+    for day in range(6, 70, 5):
+        burst = slice(24 * day + 3, 24 * day + 6 + day % 9)
+        inputs[burst, 0] += 20 * hourly.values[:, 0].std()
+        gaps[burst, 0] = inputs[burst.start + 1, 0] = np.nan
+    errors = [untuned_backtest(hourly, one).errors()[0][0] for one in (inputs, gaps)]
+    assert errors[0] < 1.03 * errors[1]
 
 
 def test_weather_forecasts_cut_the_error_and_narrow_the_band(hourly):
@@ -227,7 +263,7 @@ def test_an_archive_that_misses_the_readings_gives_way_to_simulated_weather(
     table = hourly.rows(stop=9 * 24)
     settings = site(weather={"driver": "temperature-1", "archive": str(tmp_path / "archive.csv")})
     weather, _ = training_weather(prepare(table, settings, 0.8), settings, fit_channel_view(table, 24, 4))
-    outlook = weather.outlook(table.times[[72]], 24)
+    outlook = weather.outlook(table.times[[72]], 24)[:, 0]
     assert not np.isnan(outlook).any()
     assert (outlook != -40.5).all() == simulated == ("simulated weather" in caplog.text)
 
@@ -281,8 +317,10 @@ def test_early_stopping_keeps_the_best_epoch():
     assert network.level.item() == pytest.approx(0.3, abs=1e-3)
 
 
-def test_the_pretraining_script_makes_weights_that_fit_the_network(hourly, tmp_path, monkeypatch):
-    pretrain(tmp_path / "prior.safetensors", sites=3, epochs=1, epoch_steps=1)
+def test_pretraining_goes_on_from_its_checkpoint_and_makes_weights_that_fit(hourly, tmp_path, monkeypatch, capsys):
+    for rounds in (2, 3):
+        pretrain(tmp_path / "checkpoint", tmp_path / "prior.safetensors", rounds=rounds, falling=1, sites=2)
+    assert re.findall(r"round (\d of \d)", capsys.readouterr().out) == ["1 of 2", "2 of 2", "2 of 3", "3 of 3"]
     shipped = untuned_backtest(hourly.rows(stop=12 * 24))
     monkeypatch.setattr(prior, "WEIGHTS", tmp_path / "prior.safetensors")
     assert shipped.error < untuned_backtest(hourly.rows(stop=12 * 24)).error < np.inf

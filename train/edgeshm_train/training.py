@@ -126,7 +126,8 @@ def _view(dataset: Dataset, site: Site, name: str, cut: int) -> View:
     if name in SHARED_ACROSS_CHANNELS:
         if settings.context:
             raise InputError(f"The model '{settings.model}' always reads 14 days. Leave out `context`.")
-        return fit_channel_view(inputs, _steps(settings.horizon, step), weather_column(dataset, site))
+        horizon, from_service = _steps(settings.horizon, step), bool(site.weather and site.weather.is_service)
+        return fit_channel_view(inputs, horizon, weather_column(dataset, site), weather_service=from_service)
     if site.weather:
         raise InputError(f"The model '{name}' cannot use weather forecasts. Use --model auto, or remove [weather].")
     paper = architecture(name).training

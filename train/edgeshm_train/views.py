@@ -59,7 +59,7 @@ def _choose_neighbours(departures: Floats, drivers: Ints) -> tuple[tuple[int, ..
     recent, coming, own = change(-2, 0), change(0, 3), np.stack([change(-hours, 0) for hours in (1, 3, 6)], 2)
     neighbours = []
     for target, driver in enumerate(drivers.tolist()):
-        chosen, free = [-1] * NEIGHBOURS, recent.any(1)
+        chosen, free = [-1] * NEIGHBOURS, np.asarray(recent.any(1))
         free[[target, driver][: 1 + (driver >= 0)]] = False
         known = np.column_stack([own[target], recent[driver] * (driver >= 0)])
         for place in range(min(NEIGHBOURS, free.sum())):

@@ -8,7 +8,8 @@ from numpy.random import Generator
 from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError, suggest
 from edgeshm.forecast.views import ChannelView, View
-from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts, archived_weather
+from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts
+from edgeshm.forecast.weather_archive import archived_weather
 from edgeshm.readings.time import HOUR
 from edgeshm.site import Site
 from edgeshm_train.dataset import Dataset
@@ -45,7 +46,7 @@ def simulate_weather_forecasts(
 
 
 def weather_column(dataset: Dataset, site: Site) -> int | None:
-    if site.weather is None:
+    if site.weather is None or site.weather.driver is None:
         return None
     name, drivers = site.weather.driver, dataset.gridded.names[dataset.targets :]
     if name not in drivers:
@@ -56,17 +57,19 @@ def weather_column(dataset: Dataset, site: Site) -> int | None:
 
 def training_weather(dataset: Dataset, site: Site, view: View) -> tuple[WeatherForecasts | None, bool]:
     """The weather forecasts to train with, and whether they are simulated."""
-    if site.weather is None or not isinstance(view, ChannelView) or view.weather_driver is None:
+    if site.weather is None or not isinstance(view, ChannelView):
         return None, False
     settings, gridded = site.weather, dataset.gridded
-    lack = "No weather archive"
-    if settings.archive:
-        archived = WeatherForecasts(archived_weather(site, gridded.zone), settings.stale_after)
-        origins = np.linspace(gridded.times[0], gridded.times[-1], 200).astype(np.int64)
-        covered = np.mean(~np.isnan(archived.outlook(origins, view.hours)[:, 0, 0]))
-        if covered >= _LEAST_COVERED:
-            return archived, False
-        lack = f"{settings.archive} has a usable forecast for {covered:.0%} of the readings' span"
+    start, end = int(gridded.times[0]), int(gridded.times[-1])
+    archived = WeatherForecasts(archived_weather(site, view, gridded.zone, start, end), settings.stale_after)
+    covered = np.mean(~np.isnan(archived.outlook(np.linspace(start, end, 200).astype(np.int64), view.hours)[:, 0, 0]))
+    if covered >= _LEAST_COVERED:
+        return archived, False
+    lack = f"{settings.archive or 'Open-Meteo'} has a usable forecast for {covered:.0%} of the readings' span"
+    if view.weather_driver is None:
+        log.warning("%s, so the scores are those without weather. The gateway will still use it.", lack)
+        return None, False
+    lack = lack if settings.archive else "No weather archive"
     log.warning("%s, so training and its scores use simulated weather forecasts.", lack)
     random, measured = np.random.default_rng(site.train.seed), dataset.cleaned[:, view.weather_driver]
     simulated = simulate_weather_forecasts(random, gridded.times, measured, settings.error, view.hours)

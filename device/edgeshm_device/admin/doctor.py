@@ -10,15 +10,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from edgeshm.errors import InputError
+from edgeshm.forecast.open_meteo import current_forecast
+from edgeshm.forecast.views import open_view
 from edgeshm.model import TrainedModel
 from edgeshm.readings import Channel
 from edgeshm.readings.time import HOUR, MINUTE, format_time, from_datetime, wall_time
 from edgeshm.readings.validity import UNBOUNDED, ErrorCodes
 from edgeshm.site import Site
 from edgeshm.site.channels import is_pattern
+from edgeshm.site.training import WeatherSettings
 from edgeshm.text import listed
 from edgeshm_device.health import zone_fault
 from edgeshm_device.inputs.payloads import PayloadDecoder, reading_topics
+from edgeshm_device.inputs.weather import NOT_TRAINED_FOR_IT
 from edgeshm_device.mqtt import Topics
 from edgeshm_device.mqtt.link import connected
 from edgeshm_device.outputs.webhook import Webhook
@@ -62,6 +66,8 @@ def examine(site: Site, model_folder: Path | None, state: Path, listen_s: float)
     if fault := zone_fault(site, loaded):
         yield CheckResult("FAIL", "model", fault)
     yield _gpu(model, gpu_faults)
+    if site.weather and site.weather.is_service:
+        yield _weather(site.weather, model)
     yield from _disk(site, state, heard)
     yield from _broker(site, zone, listen_s, heard)
     channels |= {name: Channel(name) for name in heard.last if name not in channels and site.channel(name).limits}
@@ -118,6 +124,16 @@ def _gpu(model: TrainedModel | None, faults: list[str]) -> CheckResult:
             "warn", "gpu", "There is a GPU but no engine. To use it, run `edgeshm export MODEL --trt` here."
         )
     return CheckResult("ok", "gpu", "Not used.")
+
+
+def _weather(settings: WeatherSettings, model: TrainedModel | None) -> CheckResult:
+    try:
+        current_forecast(settings, 24)
+    except InputError as error:
+        return CheckResult("warn", "weather", f"{error} Forecasts will be made without it.")
+    if model and not open_view(model.manifest.forecast.view).weather_service:
+        return CheckResult("warn", "weather", NOT_TRAINED_FOR_IT)
+    return CheckResult("ok", "weather", "Open-Meteo gives a forecast for this place.")
 
 
 def _limits(site: Site, channels: Iterable[Channel]) -> CheckResult:

@@ -13,7 +13,8 @@ import jinja2
 from edgeshm.errors import InputError
 from edgeshm.site import Site
 from edgeshm.site.gateway import split_address
-from edgeshm_device.credentials import KEY, PASSWORD, WEBHOOK, is_loopback
+from edgeshm.site.secrets import WEATHER_KEY, is_loopback
+from edgeshm_device.credentials import KEY, PASSWORD, WEBHOOK
 from edgeshm_device.inputs.payloads import reading_topics
 from edgeshm_device.mqtt import Topics, level
 from edgeshm_device.mqtt.link import MAX_PACKET
@@ -32,6 +33,7 @@ def unit(name: str, site: Site, config: Path | None, model: Path | None) -> str:
         PASSWORD: site.mqtt.password_file,
         KEY: site.mqtt.key_file,
         WEBHOOK: site.webhook and site.webhook.url_file,
+        WEATHER_KEY: site.weather and site.weather.key_file,
     }
     credentials = [f"LoadCredential={key}:{_literal(path.absolute())}\n" for key, path in secrets.items() if path]
     in_a_home = any(path.is_relative_to(home) for path in _needed(site, config, model) for home in _HOMES)

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from edgeshm.site.gateway import StatusPageSettings
-from edgeshm_device.credentials import is_loopback
+from edgeshm.site.secrets import is_loopback
 from edgeshm_device.outputs.status import GatewayView
 
 log = logging.getLogger(__name__)

@@ -43,7 +43,11 @@ class RemoteCommand(msgspec.Struct, forbid_unknown_fields=True):
 def subscriptions(site: Site) -> dict[str, int]:
     """Each topic filter with its QoS. The gateway reads its own retained alarms, to withdraw those that have ended."""
     topics = Topics(site.name)
-    wanted = reading_topics(site) + [topics.weather] * bool(site.weather) + [topics.commands] * site.mqtt.commands
+    wanted = (
+        reading_topics(site)
+        + [topics.weather] * bool(site.weather and site.weather.driver)
+        + [topics.commands] * site.mqtt.commands
+    )
     return dict.fromkeys(wanted, 1) | {f"{topics.alarms}#": 0}
 
 
@@ -96,8 +100,8 @@ class MqttInput:
             return _command(message, site)
         if message.topic != self._topics.weather:
             return self._decoder.decode(message, wall_time())
-        if site.weather is None:
-            raise PayloadError("site.toml has no [weather] table")
+        if site.weather is None or site.weather.is_service:
+            raise PayloadError("site.toml has no [weather] table with a `driver`")
         self._decoder.check_size(message)
         parse_json(message.payload)
         return message.payload

@@ -19,7 +19,8 @@ from pydantic_core import from_json
 from edgeshm.alarms import Event
 from edgeshm.errors import InputError
 from edgeshm.site.gateway import WebhookSettings, split_address
-from edgeshm_device.credentials import WEBHOOK, read_secret
+from edgeshm.site.secrets import read_secret
+from edgeshm_device.credentials import WEBHOOK
 from edgeshm_device.storage.journal import Journal, Unsent
 
 log = logging.getLogger(__name__)

@@ -70,6 +70,11 @@ class Forecaster:
         self._made: dict[int, Floats] = {}
         self._tallies: dict[int, Floats] = {}
 
+    @property
+    def remembered(self) -> int:
+        """How many of the last steps a forecast depends on."""
+        return self._cleaned.length
+
     def advance(self, first: int, rows: Floats) -> None:
         """Take closed steps (step, channel), from number `first` on. Steps that are skipped are gaps."""
         if self._last is not None and first <= self._last:
@@ -95,6 +100,8 @@ class Forecaster:
     def take_weather(self, issue: WeatherForecast) -> None:
         if self._stale_after is None or not self._view.uses_weather:
             return
+        if (issue.sun is not None) != self._view.weather_service:
+            return  # the model was trained on the other kind
         self._weather.add(issue)
         oldest = -_FOREVER if self._last is None else self._grid.time(self._last) - FEEDBACK_DAYS * DAY
         kept = self._weather.between(oldest, _FOREVER)

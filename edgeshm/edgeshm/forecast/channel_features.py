@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +27,12 @@ class ChannelWindow:
     response: Response
 
 
-def own_features(window: ChannelWindow) -> dict[str, Floats]:
+def own_features(window: ChannelWindow) -> dict[str, Any]:
     target, driver, count = window.target, window.forcing.causes[0], len(window.scale)
     scale, hours = window.scale.astype(np.float32)[:, None], window.response.ahead.shape[2]
     flat, explained_flat, profile = target.departure / scale, window.response.past / scale, target.profile / scale
-    days, explained, seen = (part.reshape(count, DAYS, 24) for part in (flat, explained_flat, target.seen))
+    days, explained = flat.reshape(count, DAYS, 24), explained_flat.reshape(count, DAYS, 24)
+    seen = target.seen.reshape(count, DAYS, 24)
     last_day, levels = window.last_day / scale, days.mean(2)
     shapes, strength = days - levels[:, :, None], _strength(days, profile)
     ranked, rises = np.sort(shapes[:, -7:], 1), days[:, 1:] - days[:, :-1, -1:]
@@ -43,7 +45,7 @@ def own_features(window: ChannelWindow) -> dict[str, Floats]:
     driver_scale = driver.change[:, None] + driver_swing / 10 + 1e-12
     driver_days = (driver.departure / driver_scale).reshape(count, DAYS, 24)
 
-    def daily(*rows: Floats) -> Floats:
+    def daily(*rows: Floats | Bools) -> Floats:
         return np.tile(_rows(*rows), hours // 24)
 
     def guesses(known: str, *rows: Floats) -> Floats:
@@ -96,7 +98,7 @@ def own_features(window: ChannelWindow) -> dict[str, Floats]:
     }
 
 
-def site_features(window: ChannelWindow, readings: Floats, own: Movement, others: Movement) -> dict[str, Floats]:
+def site_features(window: ChannelWindow, readings: Floats, own: Movement, others: Movement) -> dict[str, Any]:
     """`readings` are the target's last day. The arrays of `others` have an axis for the driver and the neighbours."""
     target, count, hours = window.target, len(window.scale), window.response.ahead.shape[2]
     scale = window.scale.astype(np.float32)[:, None]
@@ -166,7 +168,7 @@ def _weather(forcing: Forcing) -> Floats:
     return weather * forcing.is_forecast[:, None, None]
 
 
-def _columns(*parts: Floats | Bools) -> Floats:
+def _columns(*parts: Any) -> Floats:
     return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
 
 

@@ -10,7 +10,7 @@ from edgeshm.forecast.features import HOURS, Days, describe, hour_centres
 
 @dataclass(frozen=True)
 class Outlook:
-    """For each window, `which` of the `values` from `WeatherForecasts.outlook` is its own, and whether it is `given`."""
+    """For each window, `which` of the `values` from `WeatherForecasts.outlook` it has, and whether it is `given`."""
 
     values: Floats
     which: Ints

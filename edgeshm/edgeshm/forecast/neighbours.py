@@ -94,7 +94,7 @@ class Advice:
 
 
 # In origins' worth of evidence, for the target's own pulls and for its neighbours'.
-_RIDGE, _RIDGE_AT_SAME_HOURS = (5, 12), (4, 14)
+_RIDGE, _RIDGE_AT_SAME_HOURS = np.array([(5, 12), (4, 14)], np.float32)
 
 
 def advise(departure: Floats, seen: Floats, own: Floats, others: Floats) -> Advice:
@@ -112,7 +112,7 @@ def advise(departure: Floats, seen: Floats, own: Floats, others: Floats) -> Advi
     forecasts, skills = [], []
     for weights, ridge in ((weight, _RIDGE), (weight * near, _RIDGE_AT_SAME_HOURS)):
         weighted = past * weights[:, None]
-        gram = weighted @ past.transpose(0, 2, 1) + np.diag(np.repeat(np.float32(ridge), (PULLS, neighbours * PULLS)))
+        gram = weighted @ past.transpose(0, 2, 1) + np.diag(np.repeat(ridge, (PULLS, neighbours * PULLS)))
         moments = weighted @ changes
         solved = np.linalg.solve(gram, np.concatenate([now, moments[:, :, 3:4]], 2))
         forecasts.append((solved[:, None, :, 0] @ moments)[:, 0])

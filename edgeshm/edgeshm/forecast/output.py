@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable
 from typing import TextIO
 
+import msgspec
 import numpy as np
 
 from edgeshm.forecast import Forecast
@@ -12,8 +13,6 @@ from edgeshm.readings.time import format_time
 from edgeshm.text import safe_cell
 
 COLUMNS = ("origin", "time", "channel", "lower", "median", "upper")
-
-_NUMBERS = "%.10g,%.10g,%.10g"
 
 
 def write_forecasts(made: Iterable[Forecast], zone: str | None, file: TextIO) -> None:
@@ -27,7 +26,8 @@ def write_forecasts(made: Iterable[Forecast], zone: str | None, file: TextIO) ->
         bands = np.stack([forecast.lower.T, forecast.median.T, forecast.upper.T], 2)
         for channel, band in zip(forecast.channels, bands, strict=True):
             name = _cell(channel.name)
-            numbers = [",,"] * len(times) if np.isnan(band).all() else [_NUMBERS % (*row,) for row in band.tolist()]
+            # JSON has the shortest text that reads back as the same number, and msgspec writes it quickly.
+            numbers = msgspec.json.encode(band.tolist()).decode()[2:-2].replace("null", "").split("],[")
             file.writelines(f"{origin},{time},{name},{row}\n" for time, row in zip(times, numbers, strict=True))
 
 

@@ -1,17 +1,18 @@
 """A view turns windows of readings into a network's two input arrays, and the network's output back into readings."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from edgeshm.arrays import Bools, Floats, Ints, fill, mean
+from edgeshm.forecast.bursts import mask_bursts
 from edgeshm.forecast.channel_features import ChannelWindow, own_features, site_features
 from edgeshm.forecast.features import DAYS, HOURS, Days, describe, hour_centres, respond
 from edgeshm.forecast.forcing import Outlook, forcing
-from edgeshm.forecast.neighbours import Movement, describe_movement
+from edgeshm.forecast.neighbours import describe_movement
 from edgeshm.forecast.tokens import KNOTS, OWN_FEATURES, TOKEN_HOURS, lay_out, token_shape
 from edgeshm.forecast.weather import WeatherForecasts
 from edgeshm.forecast.windows import Encoded, Series, interpolation, squash
@@ -20,6 +21,11 @@ from edgeshm.model.runner import Runner
 from edgeshm.readings.time import DAY, HOUR
 
 _KNOTS_AN_HOUR = KNOTS // TOKEN_HOURS
+
+
+@dataclass(frozen=True)
+class _LastDay:
+    steps: Floats
 
 
 class ChannelView(ChannelViewFit):
@@ -111,24 +117,26 @@ class ChannelView(ChannelViewFit):
         per_day = DAY // self.step
         return steps[:, -per_day:] - days.level[:, None] - days.profile @ _profile_at(self.step, per_day)
 
-    def _describe(self, series: Series, origins: Ints, columns: Ints) -> tuple[Days] | tuple[Days, Movement]:
+    def _describe(self, series: Series, origins: Ints, columns: Ints) -> tuple[Any, ...]:
         steps, is_target = series.past(origins, columns, self.context), (columns >= 0) & (columns < len(self.drivers))
         steps[columns < 0] = np.nan
+        if self.features:
+            mask_bursts(steps)
         coming = (np.rint(self._hour(series, origins)).astype(int)[:, None] + np.arange(24)) % 24
         usual = self.profiles[(columns * is_target)[:, None], coming] * is_target[:, None]
-        days = describe(steps, DAY // self.step, usual)
-        return (days, describe_movement(steps, days, self._last_day(steps, days))) if self.features else (days,)
+        parts = describe(steps, DAY // self.step, usual), _LastDay(steps[:, -DAY // self.step :])
+        return (*parts, describe_movement(steps, parts[0], self._last_day(steps, parts[0]))) if self.features else parts
 
     def _encode(
         self, series: Series, origins: Ints, rows: Ints, described: tuple[Any, ...], where: Ints, outlook: Floats | None
     ) -> Encoded:
-        """Each row of `where` finds in `described` the target, the driver to follow, its own driver and its neighbours."""
+        """A row of `where` finds in `described` a target, the driver to follow, its own driver and its neighbours."""
         target, driver = (_take(described[0], where[:, part]) for part in (0, 1))
         usual = self.changes[rows]
         scale = np.sign(usual) * (target.change * target.evidence + 0.3 * np.abs(usual)) / (target.evidence + 0.3)
         scale = np.where(np.isnan(usual) & (target.change > 0), target.change, scale)
 
-        readings, ahead = series.past(origins, rows, DAY // self.step), forcing(driver, outlook, self.step, self.hours)
+        readings, ahead = described[1].steps[where[:, 0]], forcing(driver, outlook, self.step, self.hours)
         window = ChannelWindow(
             step=self.step,
             hour=self._hour(series, origins),
@@ -140,7 +148,7 @@ class ChannelView(ChannelViewFit):
         )
         features = own_features(window)
         if self.features:
-            own, others = _take(described[1], where[:, 0]), _take(described[1], where[:, 2:])
+            own, others = _take(described[2], where[:, 0]), _take(described[2], where[:, 2:])
             features |= site_features(window, readings, own, others)
         base = target.level[:, None] + target.profile @ _profile_at(self.step, self.horizon)
         return Encoded(*lay_out(features, self.names), base[:, :, None], scale[:, None, None])
@@ -171,6 +179,7 @@ class SiteView(SiteViewFit):
     """The whole site as one window with a token for each step, as the papers' networks see it."""
 
     uses_weather: ClassVar[bool] = False
+    weather_service: ClassVar[bool] = False
 
     def outlook(self, weather: WeatherForecasts | None, times: Ints) -> None:
         return None

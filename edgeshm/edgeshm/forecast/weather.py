@@ -4,13 +4,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError
-from edgeshm.readings.time import HOUR, on_clock
-from edgeshm.site import Site
+from edgeshm.readings.time import HOUR, NEVER, SECOND, on_clock
 from edgeshm.site.section import Moment
 
 MOST_POINTS = 2000
@@ -34,6 +34,7 @@ class _Message(BaseModel):
     issued: Moment
     times: list[Moment] = Field(min_length=2, max_length=MOST_POINTS)
     values: list[float] = Field(min_length=2, max_length=MOST_POINTS)
+    sun: list[float] | None = Field(None, max_length=MOST_POINTS)
 
 
 def parse_weather(given: object, zone: str | None) -> WeatherForecast:
@@ -44,11 +45,21 @@ def parse_weather(given: object, zone: str | None) -> WeatherForecast:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
         raise InputError(f"A weather forecast needs `issued`, `times` and `values`. {place}: {fault['msg']}.") from None
-    if len(message.times) != len(message.values):
-        raise InputError(f"A weather forecast has {len(message.times)} times but {len(message.values)} values.")
+    for values in filter(None, (message.values, message.sun)):
+        if len(message.times) != len(values):
+            raise InputError(f"A weather forecast has {len(message.times)} times but {len(values)} values.")
     issued, *given_times = (on_clock(moment, zone, "A weather forecast") for moment in (message.issued, *message.times))
     times, first = np.unique(given_times, return_index=True)
-    return WeatherForecast(issued, times, np.array(message.values)[first])
+    sun = np.array(message.sun)[first] if message.sun else None
+    return WeatherForecast(issued, times, np.array(message.values)[first], sun)
+
+
+def weather_message(issue: WeatherForecast) -> bytes:
+    """What `parse_weather` reads."""
+    times, sun = (issue.times // SECOND).tolist(), None if issue.sun is None else issue.sun.tolist()
+    return msgspec.json.encode(
+        {"issued": issue.issued // SECOND, "times": times, "values": issue.values.tolist(), "sun": sun}
+    )
 
 
 class WeatherForecasts:
@@ -82,23 +93,32 @@ class WeatherForecasts:
             if issue := next((one for one in issues if _covers(one, wanted[back:])), None):
                 for part, values in enumerate((issue.values, issue.sun)):
                     outlook[row, part] = np.nan if values is None else np.interp(wanted, issue.times, values)
-                outlook[row, :, :back][:, wanted[:back] < issue.times[0]] = np.nan
+                spacing = np.diff(issue.times, prepend=NEVER, append=-NEVER)[issue.times.searchsorted(wanted[:back])]
+                outlook[row, :, :back][:, spacing > _WIDEST_SPACING] = np.nan
         return outlook
 
 
 def to_arrays(issues: list[WeatherForecast]) -> dict[str, Ints | Floats]:
-    """For storing. `from_arrays` reads it back."""
+    """For storing. `from_arrays` reads it back. Either all of the issues have the sun, or none has."""
     return {
         "weather_issued": np.array([issue.issued for issue in issues for _ in issue.times], np.int64),
         "weather_times": np.array([time for issue in issues for time in issue.times], np.int64),
         "weather_values": np.array([value for issue in issues for value in issue.values], np.float64),
+        "weather_sun": np.array(
+            [value for issue in issues if issue.sun is not None for value in issue.sun], np.float64
+        ),
     }
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[WeatherForecast]:
     issued, starts = np.unique(arrays["weather_issued"], return_index=True)
-    times, values = (np.split(arrays[name], starts[1:]) for name in ("weather_times", "weather_values"))
-    return [WeatherForecast(int(one), times[index], values[index]) for index, one in enumerate(issued)]
+    times, values, sun = (
+        np.split(arrays.get(f"weather_{name}", []), starts[1:]) for name in ("times", "values", "sun")
+    )
+    return [
+        WeatherForecast(int(one), times[at], values[at], sun[at] if len(sun[at]) else None)
+        for at, one in enumerate(issued)
+    ]
 
 
 def _issued(issue: WeatherForecast) -> int:
@@ -110,17 +130,3 @@ def _covers(issue: WeatherForecast, wanted: Ints) -> bool:
     inside = issue.times[(issue.times > wanted[0]) & (issue.times < wanted[-1])]
     reaches = issue.times[0] <= wanted[0] + 3 * HOUR and issue.times[-1] >= wanted[-1] - 3 * HOUR
     return bool(reaches and np.diff(np.concatenate([wanted[:1], inside, wanted[-1:]])).max() <= _WIDEST_SPACING)
-
-
-def archived_weather(site: Site, zone: str | None) -> list[WeatherForecast]:
-    """In the order of issue, for readings whose clock is `zone`. An issue with one point is left out."""
-    if site.weather is None or site.weather.archive is None:
-        return []
-    from edgeshm.files.weather import read_forecast_points
-
-    issued, times, values = read_forecast_points(site.weather.archive, site.files, zone)
-    order = np.lexsort((times, issued))
-    distinct = np.append(True, (np.diff(issued[order]) > 0) | (np.diff(times[order]) > 0))
-    order = order[distinct]
-    groups = np.split(order, np.flatnonzero(np.diff(issued[order])) + 1)
-    return [WeatherForecast(int(issued[rows[0]]), times[rows], values[rows]) for rows in groups if len(rows) > 1]

@@ -10,8 +10,10 @@ from edgeshm.alarms import Event
 from edgeshm.arrays import Floats, Ints
 from edgeshm.detect import Steps
 from edgeshm.errors import InputError
-from edgeshm.forecast import Forecast, Forecaster
-from edgeshm.forecast.weather import WeatherForecast, archived_weather
+from edgeshm.forecast import FEEDBACK_DAYS, Forecast, Forecaster
+from edgeshm.forecast.views import open_view
+from edgeshm.forecast.weather import WeatherForecast
+from edgeshm.forecast.weather_archive import archived_weather
 from edgeshm.model import TrainedModel
 from edgeshm.model.runner import Runner
 from edgeshm.monitor import Monitor, in_raw_units
@@ -26,6 +28,7 @@ from edgeshm.site import Site
 _READINGS_AT_ONCE = 2**17
 # A longer gap is a wrong stamp, not an outage.
 _STRAY = 365 * DAY
+_SETTLING = 7 * DAY
 
 
 def replay(
@@ -59,7 +62,9 @@ def replay(
     waits = (settings.silent_after for settings in site.channels.values() if settings.silent_after)
     long = np.flatnonzero((gaps > min([site.alarms.silent_after, *waits])) & (gaps < _STRAY))
     breaks: list[tuple[int, int | WeatherForecast]] = [(int(rows[at + 1]), int(gaps[at])) for at in long]
-    breaks += [(int(np.searchsorted(table.times, issue.issued)), issue) for issue in archived_weather(site, table.zone)]
+    if model and runner and site.has_limits:
+        issues = _weather(site, model, table.zone, int(table.times[0]), int(table.times[-1]))
+        breaks += [(int(np.searchsorted(table.times, issue.issued)), issue) for issue in issues]
     done = 0
     for row, what in [*sorted(breaks, key=lambda entry: entry[0]), (len(table.times), 0)]:
         for batch in _batches(table.rows(done, row), columns):
@@ -78,7 +83,12 @@ def forecasts(
     check_clock(model, table.zone)
     intake, forecaster = Intake(site, model), Forecaster(model, runner, site)
     wanted = deque(intake.grid.number_at(origin) for origin in origins)
-    issues = deque(archived_weather(site, table.zone))
+    if not wanted:
+        return
+    # Older rows change nothing, and a large site's years take seconds. The extra days let the intake settle.
+    oldest = intake.grid.time(wanted[0] - forecaster.remembered) - _SETTLING
+    table = table.rows(start=min(int(table.times.searchsorted(oldest)), len(table.times) - 1))
+    issues = deque(_weather(site, model, table.zone, intake.grid.time(wanted[0]), intake.grid.time(wanted[-1])))
     width, reached = len(model.manifest.channels), None
 
     def forecast_from(number: int) -> Forecast:
@@ -120,6 +130,11 @@ def check_clock(model: TrainedModel, zone: str | None) -> None:
             f"These readings are in {zone}, but the model was trained on times with no zone. "
             "Set `timezone` in site.toml and train again."
         )
+
+
+def _weather(site: Site, model: TrainedModel, zone: str | None, start: int, end: int) -> list[WeatherForecast]:
+    """The bands follow the errors of earlier forecasts, which need their weather too."""
+    return archived_weather(site, open_view(model.manifest.forecast.view), zone, start - FEEDBACK_DAYS * DAY, end)
 
 
 def _steps(intake: Intake, table: Table) -> Iterator[Steps]:

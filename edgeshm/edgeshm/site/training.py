@@ -2,7 +2,11 @@
 
 from typing import Literal
 
+from pydantic import model_validator
+
 from edgeshm.readings.time import DAY, HOUR
+from edgeshm.site.gateway import split_address
+from edgeshm.site.secrets import is_loopback
 from edgeshm.site.section import Duration, Names, Section, SitePath, key
 
 
@@ -36,12 +40,38 @@ class TrainSettings(Section):
 
 
 class WeatherSettings(Section):
-    """Weather forecasts of one driver, as an input to the model."""
+    """Weather forecasts as an input to the model: from Open-Meteo for a place, or your own of one `driver`."""
 
-    driver: str = key(..., "The measured driver that the weather service forecasts.", '"air temperature"')
-    archive: SitePath | None = key(None, "Past forecasts: a file, folder or glob.", '"issued-forecasts.csv"')
+    latitude: float | None = key(None, "Degrees north, for Open-Meteo.", "22.76", ge=-90, le=90)
+    longitude: float | None = key(None, "Degrees east, for Open-Meteo.", "113.61", ge=-180, le=180)
+    key_file: SitePath | None = key(None, "The file with the key for Open-Meteo's commercial service.", '"weather-key"')
+    url: str | None = key(
+        None, "The forecast address of your own Open-Meteo server.", '"http://meteo:8080/v1/forecast"'
+    )
+    archive_url: str | None = key(
+        None, "The address of its earlier runs. By default, `url`.", '"http://meteo:8081/v1/forecast"'
+    )
+    driver: str | None = key(None, "Or the measured driver that you have forecasts of.", '"air temperature"')
+    archive: SitePath | None = key(None, "Its past forecasts: a file, folder or glob.", '"issued-forecasts.csv"')
     error: float = key(1.5, "The error of the simulated forecasts that replace a missing archive.", "2", ge=0)
     stale_after: Duration = key(12 * HOUR, "An older forecast is not used.", '"6h"', gt=0)
+
+    @property
+    def is_service(self) -> bool:
+        return self.driver is None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "WeatherSettings":
+        of_service = (self.latitude, self.longitude, self.key_file, self.url, self.archive_url)
+        if None in of_service[:2] if self.is_service else any(one is not None for one in of_service):
+            raise ValueError("give `latitude` and `longitude` for Open-Meteo, or else `driver` for your own forecasts.")
+        if self.is_service and self.archive:
+            raise ValueError("`archive` needs `driver`. Open-Meteo's archive is fetched without it.")
+        for url in filter(None, (self.url, self.archive_url)):
+            address = split_address(url, "http", "https")
+            if self.key_file and address.scheme == "http" and not is_loopback(address.hostname or ""):
+                raise ValueError("the key would travel unencrypted. Use an address with https://.")
+        return self
 
 
 class FleetSettings(Section):

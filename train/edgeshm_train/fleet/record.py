@@ -86,7 +86,7 @@ def settings_digests(site: Site) -> dict[str, str]:
         "the weather driver": weather and weather.driver,
         "method": (
             train.model_dump(exclude_defaults=True),
-            weather and (weather.error, weather.stale_after),
+            weather and weather.model_dump(include={"error", "stale_after", "latitude", "longitude"}),
             of_channels("offsets"),
             of_channels("valid"),
             [one.model_dump(exclude={"reason"}) for one in site.exclude],

@@ -22,7 +22,7 @@ from edgeshm_train.networks.layers import (
 @dataclass(frozen=True)
 class Sizes:
     """A size that is absent takes its part out: `factor` ProbSparse and distilling, `se_reduction` the SE blocks.
-    As in the paper, the encoder is as wide as the decoder, which starts from half of the past, unless those are given."""
+    By default, as in the paper, the encoder is as wide as the decoder, which starts from half of the past."""
 
     width: int
     heads: int

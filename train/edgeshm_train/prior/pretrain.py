@@ -17,7 +17,7 @@ from torch import nn
 
 from edgeshm.atomic import replacing
 from edgeshm.forecast.tokens import FEATURES, token_shape
-from edgeshm_train.examples import EncodedExamples
+from edgeshm_train.examples import Batch, EncodedExamples
 from edgeshm_train.fitting import Trainer, TrainingPlan
 from edgeshm_train.networks import build
 from edgeshm_train.prior import WEIGHTS, specify_compact
@@ -37,7 +37,8 @@ def run(network: nn.Module, checkpoint: Path, rounds: int, falling: int, sites: 
         state = torch.load(saved)
         trainer.restore(state)
         first = state["round"]
-    held_out, kept = simulate_corpus(range(_HELD_OUT_SEED, _HELD_OUT_SEED + sites // 4 + 1)), []
+    held_out = simulate_corpus(range(_HELD_OUT_SEED, _HELD_OUT_SEED + sites // 4 + 1))
+    kept: list[EncodedExamples] = []
     with ProcessPoolExecutor(1, get_context("spawn")) as simulator:
         coming = simulator.submit(simulate_corpus, range(first * sites, (first + 1) * sites))
         for done in range(first, rounds):
@@ -47,15 +48,15 @@ def run(network: nn.Module, checkpoint: Path, rounds: int, falling: int, sites: 
             for step in range(steps):
                 share = min((trainer.steps + 1) / _WARM_UP_STEPS, (rounds - done - step / steps) / falling, 1)
                 trainer.step(_draw(kept, random), share)
-            with replacing(steady if done < rounds - falling else fallen) as draft:
-                torch.save(trainer.state() | {"round": done + 1}, draft)
+            with replacing(steady if done < rounds - falling else fallen) as draft, draft.open("wb") as file:
+                torch.save(trainer.state() | {"round": done + 1}, file)
             print(f"round {done + 1} of {rounds}: loss {trainer.loss(held_out):.4f} on unseen sites", flush=True)
 
 
-def _draw(kept: list[EncodedExamples], random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _draw(kept: list[EncodedExamples], random: np.random.Generator) -> Batch:
     counts = random.multinomial(PLAN.batch, np.full(len(kept), 1 / len(kept)))
     parts = [one.batch(random.integers(len(one), size=count)) for one, count in zip(kept, counts, strict=True)]
-    past, future, truth = (np.concatenate(part) for part in zip(*parts, strict=True))
+    past, future, truth = map(np.concatenate, zip(*parts, strict=True))
     return past, future, truth
 
 

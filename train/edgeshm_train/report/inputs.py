@@ -8,7 +8,7 @@ import torch
 
 from edgeshm.arrays import Floats, Ints, mean
 from edgeshm.forecast.tokens import widths
-from edgeshm.forecast.views import ChannelView, encode_sites, predict
+from edgeshm.forecast.views import ChannelView, View, encode_sites, predict
 from edgeshm.forecast.weather import WeatherForecasts
 from edgeshm.forecast.windows import Series
 from edgeshm_train.fitting import TorchRunner, best_device
@@ -44,15 +44,15 @@ class _Permuted(Series):
 
 
 def permutation_test(outcome: Outcome) -> list[Contribution]:
-    """The largest first. Where there are too many inputs to try one at a time, neighbours are tried together."""
+    """The largest first. Where there are too many inputs to try one at a time, several are tried together."""
     windows, backtest, names = outcome.windows, outcome.backtest, outcome.dataset.gridded.names
     groups = _groups(outcome)
     chosen = _spread(len(backtest.origins), max(_affordable(outcome) // (len(groups) + 1), _FEWEST_ORIGINS))
     runner, actual = TorchRunner(outcome.network), backtest.actual[chosen]
 
-    def misses(series: Series, weather: WeatherForecasts | None) -> Floats:
+    def misses(series: Series, weather: WeatherForecasts | None, view: View = windows.view) -> Floats:
         together = int(np.clip(256 // actual.shape[2], 1, 16))
-        median = predict(windows.view, runner, series, backtest.origins[chosen], weather, together=together)[..., 1]
+        median = predict(view, runner, series, backtest.origins[chosen], weather, together=together)[..., 1]
         return np.abs(median - actual).reshape(-1, actual.shape[2])
 
     usual = misses(windows.inputs, windows.weather)
@@ -68,6 +68,9 @@ def permutation_test(outcome: Outcome) -> list[Contribution]:
         contribution(name, misses(_Permuted(windows.inputs, columns, stand_ins), windows.weather))
         for name, columns in groups
     ]
+    if isinstance(windows.view, ChannelView) and np.max(windows.view.neighbours) >= 0:
+        alone = windows.view.model_copy(update={"neighbours": np.full_like(windows.view.neighbours, -1)})
+        found.append(contribution("Each target's neighbours", misses(windows.inputs, windows.weather, alone)))
     if windows.weather:
         found.append(contribution("The weather forecast", misses(windows.inputs, None)))
     return sorted(found, key=lambda one: -np.nan_to_num(one.rise))
@@ -95,8 +98,7 @@ def _groups(outcome: Outcome) -> list[tuple[str, Ints]]:
     targets, drivers = gridded.columns("target"), gridded.columns("driver")
     groups = [("All drivers together", drivers)] if len(drivers) > 1 else []
     if isinstance(outcome.windows.view, ChannelView):
-        # Such a network never shows one target to another, so a single pass serves them all.
-        groups.append(("Each target's own past", targets))
+        groups.append(("All targets together", targets))
         apart = [drivers]
     else:
         apart = [targets, drivers]
@@ -113,7 +115,9 @@ def _affordable(outcome: Outcome) -> int:
     shape = outcome.windows.view.shape
     weights = sum(parameter.numel() for parameter in outcome.network.parameters())
     values = shape.past_length * shape.past_features + shape.future_length * shape.future_features
-    work = weights * (shape.past_length + shape.future_length) + _WORK_TO_ENCODE_A_VALUE * values
+    # The compact network's weights are nearly all in its decoder.
+    tokens = shape.future_length + (1 if isinstance(outcome.windows.view, ChannelView) else shape.past_length)
+    work = weights * tokens + _WORK_TO_ENCODE_A_VALUE * values
     return int(_WORK / (work * shape.batch))
 
 

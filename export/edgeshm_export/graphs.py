@@ -1,7 +1,6 @@
 """Exporting a model folder's ONNX graphs. Everything is made and checked in memory before the folder changes."""
 
 import logging
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -12,6 +11,7 @@ import onnx
 
 from edgeshm.errors import ModelError
 from edgeshm.forecast.scoring import sample_inputs, score
+from edgeshm.forecast.views import rows_at_once
 from edgeshm.inference import OnnxRunner
 from edgeshm.model import GRAPH, TrainedModel, checksum
 from edgeshm.model.runner import Runner
@@ -23,8 +23,6 @@ from edgeshm_export.record import KNOWN_ANSWER, PLUGIN_GRAPH, ExportRecord, Know
 log = logging.getLogger(__name__)
 
 TORCH_TOLERANCE = 1e-3
-# A large site runs in slices, because the default network's working memory is 0.12 MB for each row.
-MOST_ROWS = 32
 
 
 class Graphs:
@@ -47,8 +45,7 @@ class Graphs:
         from edgeshm_train.networks import load_network
 
         network, shape = load_network(model), model.manifest.network.shape
-        rows = math.ceil(shape.batch / math.ceil(shape.batch / MOST_ROWS))
-        self.plugin_graph = trace(network, shape.model_copy(update={"batch": rows}))
+        self.plugin_graph = trace(network, shape.model_copy(update={"batch": rows_at_once(shape.batch)}))
         apart = differences(self.runner("fp32"), torch_runner(network), self.windows)
         # The median, because a near tie between two queries can fall either way in one window.
         self.from_torch = float(np.median(apart))

@@ -156,7 +156,7 @@ def test_a_lost_child_is_restarted_after_a_pause_that_grows(model_folder, known,
 def test_a_site_wider_than_its_graph_runs_in_slices(model_folder, known, tmp_path, monkeypatch):
     pytest.importorskip("torch")
     graphs = pytest.importorskip("edgeshm_export.graphs")
-    monkeypatch.setattr(graphs, "MOST_ROWS", 2)
+    monkeypatch.setattr(graphs, "rows_at_once", lambda rows: 2)
     whole = open_model(shutil.copytree(model_folder, tmp_path / "model"))
     sliced = graphs.export_graphs(save_export(whole, {}, {}), "fp32")
     assert (whole.manifest.export["sliced"], sliced.manifest.export["sliced"]) == (False, True)

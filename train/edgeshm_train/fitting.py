@@ -65,8 +65,8 @@ def has_bfloat16(device: torch.device) -> bool:
 def measure(output: Tensor, truth: Tensor, loss: Loss) -> Tensor:
     """The mean loss where there is truth. For "quantile", each truth has three outputs: median, below and above.
 
-    "relative quantile" divides that by the band's width. Otherwise the first hours and the quiet gauges, whose errors
-    are small, would hardly be learnt.
+    "relative quantile" divides that by the root of the band's width. Otherwise the first hours and the quiet gauges,
+    whose errors are small, would hardly be learnt.
     """
     seen, truth = ~truth.isnan(), truth.nan_to_num()
     if loss.endswith("quantile"):
@@ -75,7 +75,7 @@ def measure(output: Tensor, truth: Tensor, loss: Loss) -> Tensor:
         over_lower, under_upper = miss + functional.softplus(below), functional.softplus(above) - miss
         losses = miss.abs() + sum(torch.maximum(0.05 * room, -0.95 * room) for room in (over_lower, under_upper))
         if loss == "relative quantile":
-            losses = losses / (0.2 + (over_lower + under_upper).detach() / 2)
+            losses = losses / (0.1 + (over_lower + under_upper).detach() / 2).sqrt()
     else:
         losses = (output - truth).abs() if loss == "mae" else (output - truth).square()
     average = (losses * seen).sum() / seen.sum().clamp(min=1)

@@ -10,8 +10,9 @@ from edgeshm.arrays import Bools, Floats, mean, median
 from edgeshm.forecast.features import DAYS, Days, Response, autoregression, hour_centres, tide, variogram
 from edgeshm.forecast.forcing import Forcing
 from edgeshm.forecast.neighbours import SLOTS_AN_HOUR, Movement, advise, in_slots
+from edgeshm.forecast.repeats import repeats
 from edgeshm.forecast.windows import interpolation
-from edgeshm.readings.time import HOUR
+from edgeshm.readings.time import DAY, HOUR
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,11 @@ def own_features(window: ChannelWindow) -> dict[str, Any]:
     }
 
 
-def site_features(window: ChannelWindow, readings: Floats, own: Movement, others: Movement) -> dict[str, Any]:
-    """`readings` are the target's last day. The arrays of `others` have an axis for the driver and the neighbours."""
+def site_features(
+    window: ChannelWindow, last_days: tuple[Floats, Floats], own: Movement, others: Movement
+) -> dict[str, Any]:
+    """`last_days` are the target's departures and its readings at each step, less its level. The arrays of `others`
+    have an axis for the driver and the neighbours."""
     target, count, hours = window.target, len(window.scale), window.response.ahead.shape[2]
     scale = window.scale.astype(np.float32)[:, None]
     flat, sign, unit = np.nan_to_num(target.departure / scale), np.sign(scale), own.usual[:, 1:2] / np.abs(scale)
@@ -115,7 +119,9 @@ def site_features(window: ChannelWindow, readings: Floats, own: Movement, others
     ).transpose(0, 2, 1, 3)
     agreeing = (likeness**2 / ((likeness**2).sum(1, keepdims=True) + 0.1))[:, None]
 
-    departures, raw = in_slots(window.last_day / scale), in_slots((readings - target.level[:, None]) / scale)
+    departures, raw = (in_slots(steps / scale, DAY // window.step) for steps in last_days)
+    repeated, repeat_errors = repeats(departures, raw, hours)
+    raw = raw[:, -24 * SLOTS_AN_HOUR :]
     changes = np.diff(raw, prepend=raw[:, :1]) / (unit + 0.01)
     slopes = [departures[:, -1] - departures[:, -4], raw[:, -1] - raw[:, -7], flat[:, -1]]
     knots = np.arange(1, 2 * hours + 1, dtype=np.float32) / 2
@@ -133,6 +139,7 @@ def site_features(window: ChannelWindow, readings: Floats, own: Movement, others
         "slopes": _columns(*slopes)[:, :, None] * courses,
         "tide": (np.clip(flat, -8, 8) @ tide(hours))[:, None] @ _to_knots(window.step, hours, "whole"),
         "neighbours' advice": advised @ _to_knots(window.step, hours, "one day"),
+        "repeats": repeated,
         "weather": weather,
         "pulls": _columns(
             pulls[:, :, -1],
@@ -153,6 +160,7 @@ def site_features(window: ChannelWindow, readings: Floats, own: Movement, others
             4 * advice.skill,
             weather[:, 2].any(1),
         ),
+        "how it repeats": repeat_errors,
     }
 
 

@@ -46,9 +46,10 @@ def _to_slots(per_day: int) -> Floats:
     return interpolation(np.arange(1, per_day + 1) / per_day, np.arange(1, slots + 1) / slots).astype(np.float32)
 
 
-def in_slots(day: Floats) -> Floats:
-    """A day of steps in slots of ten minutes, with no gaps."""
-    return np.nan_to_num(fill(day)).astype(np.float32) @ _to_slots(day.shape[1])
+def in_slots(steps: Floats, per_day: int) -> Floats:
+    """Whole days of steps in slots of ten minutes, with no gaps."""
+    days = np.nan_to_num(fill(steps)).clip(-1e15, 1e15).astype(np.float32).reshape(-1, per_day)
+    return (days if per_day == 24 * SLOTS_AN_HOUR else days @ _to_slots(per_day)).reshape(len(steps), -1)
 
 
 def describe_movement(steps: Floats, days: Days, last_day: Floats) -> Movement:
@@ -74,7 +75,7 @@ def describe_movement(steps: Floats, days: Days, last_day: Floats) -> Movement:
     pulls /= usual
     lately = steps[:, -max(per_day * _STUCK_HOURS // 24, 2) :]
     working = (np.abs(pulls[:, 1:, -1]).max(1) < _WILD) & (np.fmax.reduce(lately, 1) > np.fmin.reduce(lately, 1))
-    slots = in_slots(last_day)
+    slots = in_slots(last_day, per_day)
     changes = np.clip(np.diff(slots, prepend=slots[:, :1]) / usual[:, 1], -_LARGEST_PULL, _LARGEST_PULL)
     return Movement(pulls.clip(-_LARGEST_PULL, _LARGEST_PULL), usual[:, :, 0], changes, working.astype(np.float32))
 

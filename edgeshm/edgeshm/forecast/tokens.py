@@ -71,10 +71,12 @@ FEATURES = OWN_FEATURES | {
     "slopes": Feature("guess", 3),
     "tide": Feature("guess"),
     "neighbours' advice": Feature("guess", 3),
+    "repeats": Feature("guess", 4),
     "weather": Feature("ahead", 3),
     "pulls": Feature("now", 2 * PULLS + 12),
     "neighbours' pulls": Feature("now", _OTHERS * (PULLS + 2)),
     "consensus": Feature("now", 2 * PULLS + 8),
+    "how it repeats": Feature("now", 8),
 }
 
 

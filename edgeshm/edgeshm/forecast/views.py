@@ -1,7 +1,8 @@
 """A view turns windows of readings into a network's two input arrays, and the network's output back into readings."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from edgeshm.forecast.channel_features import ChannelWindow, own_features, site_
 from edgeshm.forecast.features import DAYS, HOURS, Days, describe, hour_centres, respond
 from edgeshm.forecast.forcing import Outlook, forcing
 from edgeshm.forecast.neighbours import describe_movement
+from edgeshm.forecast.repeats import REPEATED_DAYS
 from edgeshm.forecast.tokens import KNOTS, OWN_FEATURES, TOKEN_HOURS, lay_out, token_shape
 from edgeshm.forecast.weather import WeatherForecasts
 from edgeshm.forecast.windows import Encoded, Series, interpolation, squash
@@ -24,7 +26,7 @@ _KNOTS_AN_HOUR = KNOTS // TOKEN_HOURS
 
 
 @dataclass(frozen=True)
-class _LastDay:
+class _LastDays:
     steps: Floats
 
 
@@ -65,6 +67,10 @@ class ChannelView(ChannelViewFit):
 
     def encode(self, series: Series, origins: Ints, rows: Ints, weather: Outlook | None = None) -> Encoded:
         """One window for each origin and row, a row being a target."""
+        return _joined(len(rows), ((block,) for block in self.blocks(series, origins, rows, weather)))[0]
+
+    def blocks(self, series: Series, origins: Ints, rows: Ints, weather: Outlook | None) -> Iterator[Encoded]:
+        """The same windows, a few at a time."""
         drivers, given = self._drivers(series, origins, rows, weather)
         columns = np.column_stack([rows, drivers])
         if self.features:
@@ -72,14 +78,11 @@ class ChannelView(ChannelViewFit):
         # Many targets share a driver or a neighbour, which need be described only once.
         _, first, where = np.unique(origins[:, None] * 65536 + columns, return_index=True, return_inverse=True)
         at, distinct = origins[first // columns.shape[1]], columns.ravel()[first]
-        described = _in_blocks(len(first), lambda part: self._describe(series, at[part], distinct[part]))
+        described = _joined(len(first), (self._describe(series, at[part], distinct[part]) for part in _parts(len(at))))
         where = where.reshape(columns.shape)
-
-        def encoded(part: slice) -> tuple[Encoded]:
+        for part in _parts(len(rows)):
             outlook = weather.at(part, given[part]) if weather else None
-            return (self._encode(series, origins[part], rows[part], described, where[part], outlook),)
-
-        return _in_blocks(len(rows), encoded)[0]
+            yield self._encode(series, origins[part], rows[part], described, where[part], outlook)
 
     def truth(self, series: Series, origins: Ints, rows: Ints, encoded: Encoded) -> Floats:
         """What the network's medians should have been: (window, token, knot), NaN where nothing was read."""
@@ -90,12 +93,11 @@ class ChannelView(ChannelViewFit):
         return knots.reshape(len(rows), self.hours // TOKEN_HOURS, -1)
 
     def decode(self, encoded: Encoded, output: Floats) -> Floats:
-        """Whole sites' outputs as (origin, lead, target, [lower, median, upper])."""
+        """(window, lead, [lower, median, upper])."""
         middle, below, above = np.moveaxis(output.reshape(len(output), -1, 3), 2, 0)
         knots = np.stack([middle - np.logaddexp(0, below), middle, middle + np.logaddexp(0, above)], 1)
         steps = (knots @ _knots_to_steps(self.step, self.horizon, self.hours)).transpose(0, 2, 1)
-        steps = encoded.base + encoded.scale * np.where(encoded.scale < 0, steps[:, :, ::-1], steps)
-        return steps.reshape(-1, len(self.drivers), self.horizon, 3).transpose(0, 2, 1, 3)
+        return encoded.base + encoded.scale * np.where(encoded.scale < 0, steps[:, :, ::-1], steps)
 
     def _drivers(self, series: Series, origins: Ints, rows: Ints, weather: Outlook | None) -> tuple[Ints, Bools]:
         """The column to follow in each window, and whether its weather forecast can be used. A forecast of a measured
@@ -124,7 +126,7 @@ class ChannelView(ChannelViewFit):
             mask_bursts(steps)
         coming = (np.rint(self._hour(series, origins)).astype(int)[:, None] + np.arange(24)) % 24
         usual = self.profiles[(columns * is_target)[:, None], coming] * is_target[:, None]
-        parts = describe(steps, DAY // self.step, usual), _LastDay(steps[:, -DAY // self.step :])
+        parts = describe(steps, DAY // self.step, usual), _LastDays(steps[:, -REPEATED_DAYS * DAY // self.step :])
         return (*parts, describe_movement(steps, parts[0], self._last_day(steps, parts[0]))) if self.features else parts
 
     def _encode(
@@ -149,7 +151,9 @@ class ChannelView(ChannelViewFit):
         features = own_features(window)
         if self.features:
             own, others = _take(described[2], where[:, 0]), _take(described[2], where[:, 2:])
-            features |= site_features(window, readings, own, others)
+            readings = readings - target.level[:, None]
+            departures = readings - np.tile(target.profile @ _profile_at(self.step, DAY // self.step), REPEATED_DAYS)
+            features |= site_features(window, (departures, readings), own, others)
         base = target.level[:, None] + target.profile @ _profile_at(self.step, self.horizon)
         return Encoded(*lay_out(features, self.names), base[:, :, None], scale[:, None, None])
 
@@ -226,23 +230,26 @@ def open_view(fit: ChannelViewFit | SiteViewFit) -> View:
     return ChannelView(**dict(fit)) if fit.kind == "channel" else SiteView(**dict(fit))
 
 
-# Keeps the working arrays in the processor's cache, and a large site's gateway small.
-_ROWS_AT_ONCE = 32
+def rows_at_once(rows: int) -> int:
+    """Equal parts of at most 32 rows keep the working arrays in the processor's cache, and a gateway small."""
+    return math.ceil(rows / math.ceil(rows / 32))
 
 
-def _in_blocks(count: int, make: Callable[[slice], tuple[Any, ...]]) -> tuple[Any, ...]:
-    """`make` gives some dataclasses of arrays for a block of rows. This gives them for all `count` rows."""
-    if count <= _ROWS_AT_ONCE:
-        return make(slice(None))
+def _parts(rows: int) -> Iterator[slice]:
+    return (slice(start, start + rows_at_once(rows)) for start in range(0, rows, rows_at_once(rows)))
+
+
+def _joined(rows: int, blocks: Iterator[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Each block has some dataclasses of arrays, for one of the `_parts` of the rows."""
+    if rows == rows_at_once(rows):
+        return next(blocks)
     wholes: list[Any] = []
-    for start in range(0, count, _ROWS_AT_ONCE):
-        at = slice(start, start + _ROWS_AT_ONCE)
-        parts = make(at)
+    for part, block in zip(_parts(rows), blocks, strict=True):
         # Filled in place, because joining the blocks would need twice the memory.
-        wholes = wholes or [_take(part, np.zeros(count, int)) for part in parts]
-        for whole, part in zip(wholes, parts, strict=True):
-            for name, array in vars(part).items():
-                getattr(whole, name)[at] = array
+        wholes = wholes or [_take(arrays, np.zeros(rows, int)) for arrays in block]
+        for whole, arrays in zip(wholes, block, strict=True):
+            for name, array in vars(arrays).items():
+                getattr(whole, name)[part] = array
     return tuple(wholes)
 
 
@@ -250,11 +257,17 @@ def _take(arrays: Any, rows: Ints) -> Any:
     return type(arrays)(*(array[rows] for array in vars(arrays).values()))
 
 
-def encode_sites(view: View, series: Series, origins: Ints, weather: WeatherForecasts | None = None) -> Encoded:
-    """The whole site at each origin, which is a row of `series`."""
+def _whole_sites(
+    view: View, series: Series, origins: Ints, weather: WeatherForecasts | None
+) -> tuple[Series, Ints, Ints, Outlook | None]:
     batch = view.shape.batch
     origins, rows = np.repeat(origins, batch), np.tile(np.arange(batch), len(origins))
-    return view.encode(series, origins, rows, view.outlook(weather, series.start + origins * view.step))
+    return series, origins, rows, view.outlook(weather, series.start + origins * view.step)
+
+
+def encode_sites(view: View, series: Series, origins: Ints, weather: WeatherForecasts | None = None) -> Encoded:
+    """The whole site at each origin, which is a row of `series`."""
+    return view.encode(*_whole_sites(view, series, origins, weather))
 
 
 def predict(
@@ -272,9 +285,15 @@ def predict(
     """
     parts = []
     for start in range(0, len(origins), together):
-        encoded = encode_sites(view, series, origins[start : start + together], weather)
-        output = runner(encoded.past, encoded.future)
-        # The inputs are the largest arrays, and decoding does not need them.
-        encoded = replace(encoded, past=np.empty(0), future=np.empty(0))
-        parts.append(view.decode(encoded, output))
-    return np.concatenate(parts)
+        windows = _whole_sites(view, series, origins[start : start + together], weather)
+        # The inputs are the largest arrays, so each block goes to the runner at once. Release 0.1.0 exported graphs
+        # that take only a whole site.
+        if isinstance(view, ChannelView) and view.features and together == 1:
+            blocks: Iterable[Encoded] = view.blocks(*windows)
+        else:
+            blocks = [view.encode(*windows)]
+        parts += [view.decode(block, runner(block.past, block.future)) for block in blocks]
+    quantiles = np.concatenate(parts)
+    if isinstance(view, SiteView):
+        return quantiles
+    return quantiles.reshape(len(origins), -1, view.horizon, 3).transpose(0, 2, 1, 3)

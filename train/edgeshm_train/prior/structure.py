@@ -12,7 +12,7 @@ from edgeshm.arrays import Floats, Ints
 from edgeshm.readings.time import DAY, HOUR
 from edgeshm_train.simulation import lag, simulate_weather, traffic_density, wander
 
-_TIDES = ((12.42, 1), (12, 0.3), (25.82, 0.3))
+_TIDES = ((12.42, 1), (12, 0.35), (12.66, 0.2), (23.93, 0.2), (25.82, 0.2))
 
 
 class Draws:
@@ -82,7 +82,7 @@ class Structure(Draws):
         self.calm = np.exp(self.between(0.03, 0.35) * self.lag(self.wander(3, 60), 0.5, 3))
         # Some sites have fine gauges on a massive body, and others cheap ones on a lively deck.
         self.roughness, self.massive = self.between(0.15, 2), self.chance(0.3)
-        self.has_traffic, self.is_wet, self.is_tidal = self.chance(0.3), self.chance(0.4), self.chance(0.05)
+        self.has_traffic, self.is_wet, self.is_tidal = self.chance(0.3), self.chance(0.45), self.chance(0.1)
         self.places = [self.temperature() for _ in range(random.integers(1, 6))]
         self._signals: list[Floats] = []
 
@@ -114,14 +114,14 @@ class Structure(Draws):
             other = self.lag(here, 1, 40) if self.chance(0.5) else self.lag(self.place(), 0.2, 5)
             here = here - self.random.choice([self.random.uniform(0.3, 1.15), 1]) * other
         response = self.sized(here)
-        if self.chance(0.1):
+        if self.chance(0.15):
             response = self.sticking(response)
         if self.chance(0.2):  # a crack that closes, or a bearing at its stop
             response = self.sized(np.logaddexp(0, self.random.normal(0, 1.5) * response + self.random.normal()))
-        if self.chance(0.2):  # the daily cycle fades and returns, as shade, snow or a seized joint come and go
+        if self.chance(0.28):  # the daily cycle fades and returns, as shade, snow or a seized joint come and go
             slow = self.lag(response, 15, 40)
             return slow + (response - slow) * self.spells()
-        return response * np.exp(self.between(0.02, 0.3) * self.lag(self.wander(100, 800), 6, 24))
+        return response * np.exp(self.between(0.02, 0.4) * self.lag(self.wander(100, 800), 6, 24))
 
     def creeping(self) -> Floats:
         """Irregular movement, which is partly undone."""
@@ -170,7 +170,7 @@ class Structure(Draws):
     @cached_property
     def tide(self) -> Floats:
         angles = [48 * np.pi * self.age / hours + self.random.uniform(0, 7) for hours, _ in _TIDES]
-        return np.array([size for _, size in _TIDES]) @ np.sin(angles)
+        return np.array([size * self.between(0.5, 1.3) for _, size in _TIDES]) @ np.sin(angles)
 
     def movement(self) -> Floats:
         """What a perfect gauge would read."""
@@ -179,7 +179,7 @@ class Structure(Draws):
         quick = self.roughness * self.between(0.01, 0.3) * self.wander(1, 16)
         own = slow + quick * (self.spells() if self.chance(0.3) else 1)
         signal += self.lag(own, 0.5, 8) if self.chance(0.8 if self.massive else 0.35) else own
-        if self.chance(0.15):
+        if self.chance(0.2):
             signal += self.between(0.05, 0.8) * self.creeping()
         if self.chance(0.2):
             signal += self.between(0.1, 1.5) * self.lag(self.wander(30, 400), 4, 48)
@@ -192,7 +192,9 @@ class Structure(Draws):
         if self.has_traffic and self.chance(0.4):
             signal += self.between(0.2, 4) * self.sign() * self.traffic
         if self.is_tidal and self.chance(0.7):
-            signal += self.between(0.1, 1.5) * self.lag(self.tide, 0.1, 3)
+            # The water may reach the foundation only at high tide.
+            load = np.maximum(self.tide - self.random.uniform(-0.3, 1), 0) if self.chance(0.5) else self.tide
+            signal += self.between(0.15, 3) * self.sign() * self.sized(self.lag(load, 0.1, 2))
         return signal
 
     def target(self) -> Floats:
@@ -205,7 +207,7 @@ class Structure(Draws):
         reading = signal + self.roughness * self.between(0.008, 0.8) * self.noise()
         if self.chance(0.3):
             reading += self.roughness * self.between(0.01, 0.4) * self.sign() * self.shared_noise
-        if self.chance(0.2):
+        if self.chance(0.25):
             jumps = self.events(0.02, 0.4) * self.random.choice([-1, 1], self.count)
             jumps *= self.between(0.2, 3 if self.chance(0.8) else 100)
             rebound = self.between(0.5, 100) * self.hour

@@ -60,7 +60,7 @@ def _draw(kept: list[EncodedExamples], random: np.random.Generator) -> Batch:
     return past, future, truth
 
 
-def pretrain(checkpoint: Path, out: Path = WEIGHTS, rounds: int = 300, falling: int = 90, sites: int = 100) -> None:
+def pretrain(checkpoint: Path, out: Path = WEIGHTS, rounds: int = 325, falling: int = 115, sites: int = 100) -> None:
     """The rate falls to zero in the last --falling rounds. Each round simulates --sites sites."""
     torch.manual_seed(0)
     network = build(specify_compact(token_shape(tuple(FEATURES), 1, 24)))

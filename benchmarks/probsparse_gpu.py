@@ -111,7 +111,7 @@ def is_right(plan, *, ties):
 
 def test_plans():
     draw = random.Random(0)
-    sizes = [(216, 32), (144, 32), (1, 1), (plans.MAX_LENGTH, 8), (40, plans.MAX_HEAD_WIDTH)]
+    sizes = [(216, 32), (144, 32), (38, 24), (1, 1), (plans.MAX_LENGTH, 8), (40, plans.MAX_HEAD_WIDTH)]
     for length, head_width in sizes + [(draw.randint(2, 600), draw.randint(1, 130)) for _ in range(25)]:
         samples, selected = (draw.randint(1, min(length, plans.MAX_SPARSE)) for _ in range(2))
         heads, masked, half = draw.randint(1, 8), draw.random() < 0.5, draw.random() < 0.5
@@ -150,14 +150,15 @@ def main():
 
     ratios = []
     print("batch length heads masked precision  torch us kernel us  ratio")
-    for batch, length, heads, head_width, masked in (
-        (1, 144, 8, 32, False),
-        (1, 216, 8, 32, True),
-        (64, 216, 8, 32, True),
-        (500, 48, 4, 16, False),
+    for batch, length, heads, head_width, factor, masked in (
+        (32, 38, 2, 24, 3, False),  # the default model
+        (1, 144, 8, 32, 5, False),
+        (1, 216, 8, 32, 5, True),
+        (64, 216, 8, 32, 5, True),
+        (500, 48, 4, 16, 5, False),
     ):
         for half in (False, True):
-            count = attention.sparse_count(length, factor=5)
+            count = attention.sparse_count(length, factor)
             kernel, layer, packed = operators(
                 plans.KernelPlan(length, heads, head_width, count, count, masked, half), batch
             )

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from edgeshm.arrays import Floats, Ints
 from edgeshm.errors import InputError
-from edgeshm_train.examples import Batch, Examples, encode_sample
+from edgeshm_train.examples import Examples, encode_sample
 
 Loss = Literal["mse", "rmse", "mae", "quantile", "relative quantile"]
 
@@ -91,7 +91,7 @@ class Trainer:
         self._parameters = list(network.parameters())
         self._optimisers = _optimisers(self._parameters, plan)
 
-    def step(self, batch: Batch, share: float) -> None:
+    def step(self, batch: Sequence[Floats | Tensor], share: float) -> None:
         """At this `share` of the learning rate."""
         self._network.train().zero_grad()
         self._loss_on(batch, self._plan.loss).backward()
@@ -119,8 +119,8 @@ class Trainer:
             optimiser.load_state_dict(saved)
         self.steps = state["steps"]
 
-    def _loss_on(self, batch: Batch, loss: Loss) -> Tensor:
-        past, future, truth = (torch.from_numpy(part).to(self._device, torch.float32) for part in batch)
+    def _loss_on(self, batch: Sequence[Floats | Tensor], loss: Loss) -> Tensor:
+        past, future, truth = (torch.as_tensor(part).to(self._device, torch.float32) for part in batch)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
             output = self._network(past, future)
         return measure(output.float(), truth, loss)

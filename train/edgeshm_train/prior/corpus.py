@@ -1,6 +1,11 @@
 """Pretraining examples: encoded windows of simulated sites, with and without weather forecasts."""
 
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 
 import numpy as np
 
@@ -20,9 +25,29 @@ _DAYS, _ORIGINS, _TARGETS_AN_ORIGIN = 45, 30, 4
 _STEP_MINUTES = {5: 0.03, 10: 0.33, 15: 0.12, 20: 0.08, 30: 0.12, 60: 0.27, 120: 0.03, 240: 0.01, 480: 0.01}
 
 
+def simulate_rounds(rounds: range, sites: int) -> Iterator[EncodedExamples]:
+    """Each round's corpus, simulated on the spare cores while the round before is in use."""
+    workers = min(max((os.cpu_count() or 1) - 1, 1), sites)
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        coming: deque[Iterator[Batch]] = deque()
+        for number in rounds:
+            coming.append(pool.map(_in_half_precision, range(number * sites, (number + 1) * sites)))
+            if len(coming) > 1:
+                yield _join(list(coming.popleft()))
+        yield from (_join(list(last)) for last in coming)
+
+
 def simulate_corpus(seeds: range) -> EncodedExamples:
-    """About 100 windows for each seed, in half precision."""
-    sites = [[part.clip(-50, 50).astype(np.float16) for part in simulate_examples(seed)] for seed in seeds]
+    """About 100 windows for each seed."""
+    return _join([_in_half_precision(seed) for seed in seeds])
+
+
+def _in_half_precision(seed: int) -> Batch:
+    past, future, truth = (part.clip(-50, 50).astype(np.float16) for part in simulate_examples(seed))
+    return past, future, truth
+
+
+def _join(sites: Sequence[Batch]) -> EncodedExamples:
     return EncodedExamples(*(np.concatenate(parts) for parts in zip(*sites, strict=True)))
 
 

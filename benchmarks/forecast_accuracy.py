@@ -1,6 +1,6 @@
-"""Day-ahead forecasts of the default model beside Chronos-2 and MSTL: error, pinball loss, coverage and time.
+"""Day-ahead forecasts of the default model beside Chronos-2, TimesFM 2.5 and MSTL: error, pinball loss, coverage, time.
 
-    pip install chronos-forecasting statsforecast
+    pip install chronos-forecasting timesfm statsforecast
     python benchmarks/forecast_accuracy.py series.json
 
 series.json maps a name to its `targets` and `drivers`, and NAME.csv, on a regular grid, lies in `series/` beside it.
@@ -14,6 +14,7 @@ import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -97,6 +98,35 @@ def chronos(case):
     return forecast
 
 
+@cache
+def timesfm_model():
+    from timesfm import TimesFM_2p5_200M_torch
+
+    return TimesFM_2p5_200M_torch.from_pretrained("google/timesfm-2.5-200m-pytorch", torch_compile=False)
+
+
+def timesfm(case):
+    """Each target alone, with the settings on the model's card. It gives deciles, so its band is widened to 90%."""
+    from timesfm import ForecastConfig
+
+    settings = ForecastConfig(
+        max_context=1024,
+        max_horizon=case.day,
+        per_core_batch_size=case.targets,
+        normalize_inputs=True,
+        use_continuous_quantile_head=True,
+        fix_quantile_crossing=True,
+    )
+    timesfm_model().compile(settings)
+
+    def forecast(origin):
+        median, deciles = timesfm_model().forecast(case.day, list(case.context(origin)[: case.targets]))
+        spread = (deciles[..., [1, 5, 9]] - median[..., None]) * NormalDist().inv_cdf(0.95) / NormalDist().inv_cdf(0.9)
+        return (median[..., None] + spread).transpose(1, 0, 2)
+
+    return forecast
+
+
 def mstl(case):
     from statsforecast.models import MSTL
 
@@ -137,7 +167,7 @@ def main(
     listing: Path,
     origins: int = 30,
     keep: Path | None = None,
-    models: str = "edgeshm,chronos,mstl",
+    models: str = "edgeshm,chronos,timesfm,mstl",
     weather: bool = False,
     bfloat16: bool = False,
 ):
@@ -151,8 +181,8 @@ def main(
         case = Case(table, weather and bool(facts["drivers"]))
         if not facts["drivers"] or case.cut < 14 * case.day:
             continue
-        for model in (edgeshm, chronos, mstl):
-            if model.__name__ in models.split(",") and not (weather and model is mstl):
+        for model in (edgeshm, chronos, timesfm, mstl):
+            if model.__name__ in models.split(",") and not (weather and model in (timesfm, mstl)):
                 kept = (
                     keep / f"{name}-{model.__name__}-{origins}-{weather}.npy" if keep and model is not edgeshm else None
                 )

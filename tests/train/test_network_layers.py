@@ -156,7 +156,8 @@ def test_input_weights_are_given_only_by_networks_with_se():
     assert input_weights(build(specify("informer", DAY, **SMALL)), past) is None
 
 
-def test_dense_is_linear_at_sizes_where_it_takes_the_faster_way():
+def test_dense_is_linear_at_sizes_where_it_takes_the_faster_way(monkeypatch):
+    monkeypatch.setattr("edgeshm_train.networks.cpu._HAS_AVX512", True)
     layer, tokens = Dense(128, 96), torch.randn(32, 128, 128, requires_grad=True)
     fast, plain = layer(tokens[:, 20:]), nn.Linear.forward(layer, tokens[:, 20:])
     torch.testing.assert_close(fast, plain)

@@ -6,6 +6,8 @@ from torch.nn import functional
 
 # Below this many multiplications, setting a convolution up costs more than it saves.
 _LARGE_PRODUCT = 20_000_000
+# With AVX2 alone, a convolution's gradient takes twice as long as a product's.
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def exporting() -> bool:
@@ -13,12 +15,12 @@ def exporting() -> bool:
 
 
 class Dense(nn.Linear):
-    """torch gives float32 matrix products to MKL but convolutions to oneDNN, which is twice as fast on AMD cores."""
+    """torch gives float32 matrix products to MKL but convolutions to oneDNN, twice as fast on AMD's AVX-512."""
 
     def forward(self, tokens: Tensor) -> Tensor:
         if (
             exporting()
-            or not tokens.is_cpu
+            or not (tokens.is_cpu and _HAS_AVX512)
             or torch.is_autocast_enabled("cpu")
             or tokens.numel() * self.out_features < _LARGE_PRODUCT
         ):

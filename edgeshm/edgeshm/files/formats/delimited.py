@@ -17,7 +17,6 @@ import pyarrow.csv
 
 from edgeshm.errors import InputError
 from edgeshm.files import limits
-from edgeshm.files.arrow import to_numpy
 from edgeshm.files.formats import (
     EXTRACT_COLUMNS,
     LONGEST_HEAD,
@@ -134,12 +133,13 @@ class DelimitedSheet:
 
 
 def _block_from_table(table: pa.Table, line: int, plan: ReadPlan) -> Block:
-    numbers = {
-        column: np.concatenate([to_numpy(chunk, np.float64, np.nan) for chunk in table[str(column)].chunks])
-        if str(column) in table.schema.names
-        else np.full(len(table), np.nan)
-        for column in plan.numbers
-    }
+    names = set(table.schema.names)
+    held = [column for column in plan.numbers if str(column) in names]
+    numbers = dict.fromkeys(plan.numbers, np.full(len(table), np.nan))
+    if held:
+        batches = table.select(list(map(str, held))).to_batches()
+        parts = [batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T for batch in batches]
+        numbers |= zip(held, np.concatenate(parts, 1), strict=True)
     texts = {column: table[str(column)].combine_chunks() for column in plan.texts}
     return Block(np.arange(line, line + len(table), dtype=np.int32), numbers, texts)
 

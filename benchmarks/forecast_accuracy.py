@@ -163,6 +163,14 @@ def measure(case, model, count, kept, bfloat16):
     )
 
 
+def listed(listing):
+    """The series that have a driver, and two weeks to train on."""
+    for name, facts in json.loads(listing.read_text()).items():
+        table = read_chosen([listing.parent / "series" / f"{name}.csv"], Site(), facts["targets"], facts["drivers"])
+        if facts["drivers"] and 0.7 * (table.times[-1] - table.times[0]) >= 14 * DAY:
+            yield name, table
+
+
 def main(
     listing: Path,
     origins: int = 30,
@@ -176,11 +184,8 @@ def main(
     --bfloat16 scores Chronos-2 under autocast. Keep a separate --keep folder for it.
     """
     rows = []
-    for name, facts in json.loads(listing.read_text()).items():
-        table = read_chosen([listing.parent / "series" / f"{name}.csv"], Site(), facts["targets"], facts["drivers"])
-        case = Case(table, weather and bool(facts["drivers"]))
-        if not facts["drivers"] or case.cut < 14 * case.day:
-            continue
+    for name, table in listed(listing):
+        case = Case(table, weather)
         for model in (edgeshm, chronos, timesfm, mstl):
             if model.__name__ in models.split(",") and not (weather and model in (timesfm, mstl)):
                 kept = (

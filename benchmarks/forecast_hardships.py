@@ -70,11 +70,23 @@ def hardships(table, day):
     def rezero(values, row):
         values[row:, : trial.targets] += 10 * np.nanstd(values[:cut, : trial.targets], 0)
 
+    def bursts(values, row):
+        for hours_ago in (4, 30, 70):
+            start = row - hours_ago * day // 24
+            values[start : start + day // 6, : trial.targets] += 20 * np.nanstd(values[:cut, : trial.targets], 0)
+            values[start + day // 12 : start + day // 8] = np.nan
+
     yield "first day after a 3-day outage", *trial.first_day_after(outage, cut)
     yield "first day after an undeclared re-zeroing", *trial.first_day_after(rezero, cut)
+    yield "first day after three bursts of junk", *trial.first_day_after(bursts, cut)
     dead = trial.table.values.copy()
     dead[cut:, trial.targets :] = np.nan
     yield "the drivers die", *trial.onward(cut, dead)
+    wild, random = trial.table.values.copy(), np.random.default_rng(0)
+    wild[cut:, trial.targets :] += (
+        30 * np.nanstd(wild[:cut, trial.targets :], 0) * random.normal(size=(len(wild) - cut, 1))
+    )
+    yield "the drivers go wild", *trial.onward(cut, wild)
     alone = table.select([channel for channel in table.channels if channel.role == "target"])
     yield "no drivers at all", *Trial(alone.rows(stop=cut), alone).onward(cut)
     short = table.rows(start=cut - 7 * day)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from forecast_accuracy import listed
 from tabulate import tabulate
 
 from edgeshm.forecast.neighbours import NEIGHBOURS
@@ -25,6 +24,7 @@ from edgeshm_train.networks import COMPACT
 from edgeshm_train.selection import candidate
 from edgeshm_train.separation import fit_separation
 from edgeshm_train.views import fit_channel_view
+from forecast_accuracy import listed
 
 
 def variants(dataset, cut):

@@ -74,7 +74,8 @@ def simulate_examples(seed: int) -> Batch:
         values[:first] = np.nan
     series = Series(values, int(table.times[0]), view.context)
     origins = random.integers(first, len(values) - per_day, _ORIGINS)
-    windows = Windows(view, series, series, origins)
+    junk = np.stack(site.junk, 1)
+    windows = Windows(view, series, Series(np.where(junk, np.nan, values), series.start, view.horizon), origins)
     if from_service:
         windows = replace(windows, weather=WeatherForecasts(_service_forecasts(site, table.times, origins), 12 * HOUR))
     elif forecast_driver is not None:
@@ -82,7 +83,8 @@ def simulate_examples(seed: int) -> Batch:
         windows = replace(windows, weather=WeatherForecasts(issues, 12 * HOUR))
     rows = random.random((_ORIGINS, targets)).argsort(1)[:, :_TARGETS_AN_ORIGIN]
     past, future, truth = windows.batch((np.arange(_ORIGINS)[:, None] * targets + rows).ravel())
-    scored = ~np.isnan(truth).all((1, 2))
+    # From inside a burst, the network would learn that a jump comes back. It must follow a real step.
+    scored = ~np.isnan(truth).all((1, 2)) & ~junk[origins[:, None], rows].ravel()
     return past[scored], future[scored], truth[scored]
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from edgeshm.arrays import Floats, Ints
+from edgeshm.arrays import Bools, Floats, Ints
 from edgeshm.readings.time import DAY, HOUR
 from edgeshm_train.simulation import lag, simulate_weather, traffic_density, wander
 
@@ -85,6 +85,8 @@ class Structure(Draws):
         self.has_traffic, self.is_wet, self.is_tidal = self.chance(0.3), self.chance(0.45), self.chance(0.1)
         self.places = [self.temperature() for _ in range(random.integers(1, 6))]
         self._signals: list[Floats] = []
+        # For each channel that has been drawn, where it reads junk.
+        self.junk: list[Bools] = []
 
     def place(self) -> Floats:
         return self.places[self.random.integers(len(self.places))]
@@ -222,7 +224,7 @@ class Structure(Draws):
     def driver(self) -> Floats:
         kind = self.random.random()
         if kind < 0.08:
-            return self.sun
+            return self.failing(self.sun.copy())
         if kind < 0.14:  # humidity
             return self.failing(self.wetting() - self.sized(self.air - self.lag(self.air, 20, 60)) + self.wander(5, 50))
         measured = self.air if kind < 0.4 else self.place()
@@ -230,7 +232,9 @@ class Structure(Draws):
 
     def failing(self, reading: Floats) -> Floats:
         """With gaps, and at times with bursts of junk or stuck spells."""
+        self.junk.append(np.zeros(self.count, bool))
         for span in self.spans(0.03, 0.3, 30) if self.chance(0.05) else ():
+            self.junk[-1][span] = True
             reading[span] += self.between(3, 300) * (self.sign() + self.random.random() * self.noise()[span])
         for span in self.spans(0.02, 0.1, 150) if self.chance(0.04) else ():
             reading[span] = reading[span.start - 1]

@@ -104,6 +104,19 @@ def test_a_gauge_that_fails_in_bursts_is_forecast_as_if_it_had_gaps(hourly):
     assert errors[0] < 1.03 * errors[1]
 
 
+@pytest.mark.parametrize("swings", [1, 10, 1000])
+def test_a_real_step_is_followed_within_three_hours(hourly, swings):
+    table, step = hourly.rows(stop=20 * 24), swings * np.ptp(hourly.values[:24, :4], axis=0)
+    view, stepped = fit_channel_view(table, 24), table.values.copy()
+    stepped[-3:, :4] += step
+    runner = TorchRunner(candidate("compact", view.shape, Site().train).start())
+    before, after = (
+        predict(view, runner, Series(values, int(table.times[0]), view.context), np.array([len(values) - 1]))[0, ..., 1]
+        for values in (table.values, stepped)
+    )
+    np.testing.assert_allclose(((after - before) / step).mean(), 1, atol=0.2)
+
+
 def test_weather_forecasts_cut_the_error_and_narrow_the_band(hourly):
     issues = simulate_weather_forecasts(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 0.7, 24)
     plain, told = untuned_backtest(hourly), untuned_backtest(hourly, weather=WeatherForecasts(issues, 12 * HOUR))

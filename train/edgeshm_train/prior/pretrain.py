@@ -23,10 +23,10 @@ from edgeshm_train.networks import build
 from edgeshm_train.prior import WEIGHTS, specify_compact
 from edgeshm_train.prior.corpus import simulate_corpus, simulate_rounds
 
-PLAN = TrainingPlan(learning_rate=2e-3, batch=1024, epochs=1, loss="relative quantile", weight_decay=0.1, muon=True)
+PLAN = TrainingPlan(learning_rate=2e-3, batch=512, epochs=1, loss="relative quantile", weight_decay=0.1, muon=True)
 _WARM_UP_STEPS = 150
 # How often each window is trained on, and how many rounds' windows are kept. A site's take 1.5 MB.
-_USES, _KEPT_ROUNDS = 3, 10
+_USES, _KEPT_ROUNDS = 3, 16
 _HELD_OUT_SEED = 10**9
 
 
@@ -63,10 +63,11 @@ def _draw(kept: Sequence[list[Tensor]]) -> list[Tensor]:
     return [torch.cat([one[part][rows] for one, rows in zip(kept, chosen, strict=True)]) for part in range(3)]
 
 
-def pretrain(checkpoint: Path, out: Path = WEIGHTS, rounds: int = 325, falling: int = 115, sites: int = 500) -> None:
+def pretrain(checkpoint: Path, out: Path = WEIGHTS, rounds: int = 190, falling: int = 58, sites: int = 100) -> None:
     """The rate falls to zero in the last --falling rounds. Each round simulates --sites sites."""
     torch.manual_seed(0)
-    network = build(specify_compact(token_shape(tuple(FEATURES), 1, 24)))
+    # Without dropout, the network learns the simulator's own habits, and does worse on real structures.
+    network = build(specify_compact(token_shape(tuple(FEATURES), 1, 24), dropout=0.1))
     held_out = simulate_corpus(range(_HELD_OUT_SEED, _HELD_OUT_SEED + sites // 10 + 1))
     run(network, checkpoint, rounds, falling, partial(simulate_rounds, sites=sites), held_out)
     safetensors.torch.save_file({name: tensor.cpu().half() for name, tensor in network.state_dict().items()}, out)

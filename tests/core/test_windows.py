@@ -10,8 +10,8 @@ from hypothesis.extra.numpy import arrays
 from edgeshm.arrays import fill, mean, median
 from edgeshm.errors import InputError
 from edgeshm.forecast import Forecast, bands
-from edgeshm.forecast.bursts import mask_bursts
 from edgeshm.forecast.features import DAYS, describe, hourly, respond
+from edgeshm.forecast.jumps import remove_jumps
 from edgeshm.forecast.output import write_forecasts
 from edgeshm.forecast.ring import Ring, RingSeries
 from edgeshm.forecast.scoring import compare_with
@@ -138,7 +138,7 @@ def daily_cycle():
 
 def masked(readings):
     window = readings[None].copy()
-    mask_bursts(window)
+    remove_jumps(window)
     return np.flatnonzero(np.isnan(window[0]) & ~np.isnan(readings)).tolist()
 
 
@@ -149,6 +149,26 @@ def test_a_burst_is_masked_and_a_step_is_not(start, hours, size):
     step[start + hours :] += size
     assert masked(burst) == list(range(start, start + hours))
     assert masked(step) == []
+
+
+@given(st.integers(1, 24 * DAYS - 3), st.integers(0, 30), st.sampled_from([-1e9, -30, 15, 700]))
+def test_the_past_is_moved_to_the_level_after_a_step(start, silent, size):
+    window = daily_cycle()[None]
+    window[0, start:] += size
+    window[0, max(start - silent, 1) : start] = np.nan
+    after = window[0, start:].copy()
+    remove_jumps(window)
+    np.testing.assert_array_equal(window[0, start:], after)
+    assert np.nanmax(np.abs(window[0] - size - daily_cycle())) < 2.6
+
+
+def test_a_gauge_that_slides_away_and_jumps_back_is_left_as_it_is_after_the_jump():
+    readings = daily_cycle()
+    readings[100:106] += 50
+    readings[-12:-6] -= 5 * np.arange(6)
+    window = readings[None].copy()
+    remove_jumps(window)
+    np.testing.assert_array_equal(window[0, 106:], readings[106:])
 
 
 def test_a_gauge_that_has_failed_in_bursts_is_believed_again_after_a_day():

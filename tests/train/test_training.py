@@ -104,7 +104,7 @@ def test_a_gauge_that_fails_in_bursts_is_forecast_as_if_it_had_gaps(hourly):
     assert errors[0] < 1.03 * errors[1]
 
 
-@pytest.mark.parametrize("swings", [1, 10, 1000])
+@pytest.mark.parametrize("swings", [3, 30, 1000])
 def test_a_real_step_is_followed_within_three_hours(hourly, swings):
     table, step = hourly.rows(stop=20 * 24), swings * np.ptp(hourly.values[:24, :4], axis=0)
     view, stepped = fit_channel_view(table, 24), table.values.copy()

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from edgeshm.arrays import Bools, Floats, Ints, fill, mean
-from edgeshm.forecast.bursts import mask_bursts
 from edgeshm.forecast.channel_features import ChannelWindow, own_features, site_features
 from edgeshm.forecast.features import DAYS, HOURS, Days, describe, hour_centres, respond
 from edgeshm.forecast.forcing import Outlook, forcing
+from edgeshm.forecast.jumps import remove_jumps
 from edgeshm.forecast.neighbours import describe_movement
 from edgeshm.forecast.repeats import REPEATED_DAYS
 from edgeshm.forecast.tokens import KNOTS, OWN_FEATURES, TOKEN_HOURS, lay_out, token_shape
@@ -123,7 +123,7 @@ class ChannelView(ChannelViewFit):
         steps, is_target = series.past(origins, columns, self.context), (columns >= 0) & (columns < len(self.drivers))
         steps[columns < 0] = np.nan
         if self.features:
-            mask_bursts(steps)
+            remove_jumps(steps)
         coming = (np.rint(self._hour(series, origins)).astype(int)[:, None] + np.arange(24)) % 24
         usual = self.profiles[(columns * is_target)[:, None], coming] * is_target[:, None]
         parts = describe(steps, DAY // self.step, usual), _LastDays(steps[:, -REPEATED_DAYS * DAY // self.step :])

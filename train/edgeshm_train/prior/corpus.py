@@ -9,7 +9,7 @@ from multiprocessing import get_context
 
 import numpy as np
 
-from edgeshm.arrays import Floats, Ints
+from edgeshm.arrays import Floats, Ints, fill
 from edgeshm.forecast.features import HOURS
 from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts
 from edgeshm.forecast.windows import Series
@@ -84,7 +84,8 @@ def simulate_examples(seed: int) -> Batch:
     rows = random.random((_ORIGINS, targets)).argsort(1)[:, :_TARGETS_AN_ORIGIN]
     past, future, truth = windows.batch((np.arange(_ORIGINS)[:, None] * targets + rows).ravel())
     # From inside a burst, the network would learn that a jump comes back. It must follow a real step.
-    scored = ~np.isnan(truth).all((1, 2)) & ~junk[origins[:, None], rows].ravel()
+    last_read_junk = fill(np.where(np.isnan(values), np.nan, junk).T) > 0
+    scored = ~np.isnan(truth).all((1, 2)) & ~last_read_junk[rows, origins[:, None]].ravel()
     return past[scored], future[scored], truth[scored]
 
 

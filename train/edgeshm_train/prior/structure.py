@@ -83,6 +83,8 @@ class Structure(Draws):
         # Some sites have fine gauges on a massive body, and others cheap ones on a lively deck.
         self.roughness, self.massive = self.between(0.15, 2), self.chance(0.3)
         self.has_traffic, self.is_wet, self.is_tidal = self.chance(0.3), self.chance(0.45), self.chance(0.1)
+        # A sound structure follows its temperature and little else.
+        self.is_sound = self.chance(0.3)
         self.places = [self.temperature() for _ in range(random.integers(1, 6))]
         self._signals: list[Floats] = []
         # For each channel that has been drawn, where it reads junk.
@@ -124,6 +126,16 @@ class Structure(Draws):
             slow = self.lag(response, 15, 40)
             return slow + (response - slow) * self.spells()
         return response * np.exp(self.between(0.02, 0.4) * self.lag(self.wander(100, 800), 6, 24))
+
+    def layered(self) -> Floats:
+        """A section's mean temperature, and its bending, from layers that the day reaches one after another."""
+        layers = np.array([lag(self.surface, hours * self.between(0.5, 2) * self.hour) for hours in (0.8, 3, 8, 20)])
+        bending = self.random.normal(0, 0.5) * (layers[0] - layers[2])
+        return self.sized(self.random.dirichlet(np.full(4, 0.7)) @ layers + bending)
+
+    @cached_property
+    def surface(self) -> Floats:
+        return self.air + self.between(2, 20) * self.sun * (self.calm if self.chance(0.5) else 1)
 
     def creeping(self) -> Floats:
         """Irregular movement, which is partly undone."""
@@ -176,6 +188,8 @@ class Structure(Draws):
 
     def movement(self) -> Floats:
         """What a perfect gauge would read."""
+        if self.is_sound and self.chance(0.85):
+            return self.layered() + self.between(0.005, 0.15) * self.wander(10, 500)
         signal = self.thermal() * (self.between(0.02, 0.5) if self.chance(0.15) else 1)
         slow = self.between(0.01, 0.8) * self.wander(30, 1000)
         quick = self.roughness * self.between(0.01, 0.3) * self.wander(1, 16)
@@ -209,11 +223,14 @@ class Structure(Draws):
         reading = signal + self.roughness * self.between(0.008, 0.8) * self.noise()
         if self.chance(0.3):
             reading += self.roughness * self.between(0.01, 0.4) * self.sign() * self.shared_noise
-        if self.chance(0.25):
+        if self.chance(0.1 if self.is_sound else 0.25):
             jumps = self.events(0.02, 0.4) * self.random.choice([-1, 1], self.count)
             jumps *= self.between(0.2, 3 if self.chance(0.8) else 100)
             rebound = self.between(0.5, 100) * self.hour
             reading += jumps.cumsum() + self.chance(0.4) * self.between(0.3, 3) * rebound * lag(jumps, rebound)
+            # The work that moves a gauge often stops its logger too.
+            for start in np.flatnonzero(jumps) + int(self.between(1, 60) * self.hour) if self.chance(0.3) else ():
+                reading[start : start + int(self.between(2, 40) * self.hour)] = np.nan
         if self.chance(0.12):
             reading += self.between(0.5, 5) * self.sign() * self.events(0.1, 2)
         if self.chance(0.1):
@@ -227,13 +244,13 @@ class Structure(Draws):
             return self.failing(self.sun.copy())
         if kind < 0.14:  # humidity
             return self.failing(self.wetting() - self.sized(self.air - self.lag(self.air, 20, 60)) + self.wander(5, 50))
-        measured = self.air if kind < 0.4 else self.place()
+        measured = self.air if kind < 0.4 else 3 * self.layered() if self.is_sound else self.place()
         return self.failing(measured + self.between(0.005, 0.3) * self.wander(0.01, 2))
 
     def failing(self, reading: Floats) -> Floats:
         """With gaps, and at times with bursts of junk or stuck spells."""
         self.junk.append(np.zeros(self.count, bool))
-        for span in self.spans(0.03, 0.3, 30) if self.chance(0.05) else ():
+        for span in self.spans(0.03, 0.3, 20) if self.chance(0.05) else ():
             self.junk[-1][span] = True
             reading[span] += self.between(3, 300) * (self.sign() + self.random.random() * self.noise()[span])
         for span in self.spans(0.02, 0.1, 150) if self.chance(0.04) else ():

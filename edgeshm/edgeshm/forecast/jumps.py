@@ -1,0 +1,55 @@
+"""Jumps say nothing of the coming day, so they are kept out of a window. A burst comes back, and a step stays."""
+
+import numpy as np
+
+from edgeshm.arrays import Bools, Floats, median
+from edgeshm.forecast.features import DAYS
+
+# In the window's usual daily ranges. No weather makes such a jump from one reading to the next.
+_JUMP = 4
+# In readings. Cleaning has already repaired anything shorter.
+_SHORTEST = 3
+
+
+def remove_jumps(steps: Floats) -> None:
+    """In each window (window, step), turns bursts into gaps, and moves what came before a step to the present level."""
+    if (per_day := steps.shape[1] // DAYS) < 4:
+        return
+    days = steps.reshape(len(steps), DAYS, per_day)
+    highest, lowest = np.fmax.reduce(days, 2), np.fmin.reduce(days, 2)
+    jumps = _JUMP * median(np.where(highest > lowest, highest - lowest, np.nan))
+    for window in np.flatnonzero(np.fmax.reduce(highest, 1) - np.fmin.reduce(lowest, 1) > jumps):
+        seen = np.flatnonzero(~np.isnan(steps[window]))
+        readings = steps[window, seen]
+        if (np.abs(np.diff(readings)) > jumps[window]).any():
+            kept = ~_in_bursts(readings, jumps[window], per_day)
+            steps[window] = np.nan
+            steps[window, seen[kept]] = _without_steps(readings[kept], jumps[window], per_day)
+
+
+def _in_bursts(readings: Floats, jump: float, per_day: int) -> Bools:
+    """The readings are cut into stretches at each jump. A burst is a short one, far from the lasting ones around it."""
+    starts = np.flatnonzero(np.abs(np.diff(readings, prepend=np.inf)) > jump)
+    counts = np.diff(starts, append=len(readings))
+    levels, lasting = np.add.reduceat(readings, starts) / counts, np.flatnonzero(counts >= min(per_day, counts.max()))
+    # A whole day gives the level, because a gauge may slide away and then jump back.
+    stretches = [readings[starts[one] : starts[one] + counts[one]] for one in lasting]
+    after = lasting.searchsorted(np.arange(len(starts)))
+    earlier = np.array([np.inf, *(np.median(one[-per_day:]) for one in stretches)])[after]
+    later = np.array([*(np.median(one[:per_day]) for one in stretches), np.inf])[after]
+    is_burst = np.minimum(np.abs(levels - earlier), np.abs(levels - later)) > 0.75 * jump
+    is_burst[lasting] = False
+    # The newest may be a real step. It is followed at once, unless this gauge has jumped and come back before.
+    came_back = is_burst & (np.arange(len(starts)) < np.flatnonzero(~is_burst)[-1])
+    is_burst[-1] &= counts[came_back].sum() >= _SHORTEST
+    return np.repeat(is_burst, counts)
+
+
+def _without_steps(readings: Floats, jump: float, per_day: int) -> Floats:
+    """A step is a jump that also parts the day before it from the day after."""
+    changes, levelled = np.diff(readings[: 1 - _SHORTEST], prepend=readings[0]), readings.copy()
+    for at in np.flatnonzero(np.abs(changes) > jump):
+        lasting = np.median(readings[at : at + per_day]) - np.median(readings[max(at - per_day, 0) : at])
+        if lasting / changes[at] > 0.5:
+            levelled[:at] += changes[at]
+    return levelled

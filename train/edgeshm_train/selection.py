@@ -65,7 +65,7 @@ def candidate(name: str, shape: Shape, settings: TrainSettings, days: float = 0)
         spec = prior.specify_compact(shape, **sizes)
         pretrained = spec == prior.specify_compact(shape, dropout=spec.sizes["dropout"])
         # A site's weeks hold few different days, and tuning for longer only learns them by heart.
-        plan = replace(_TUNING, epoch_steps=min(3 + int(days) // 3, 100)) if pretrained else _FROM_SCRATCH
+        plan = replace(_TUNING, epoch_steps=min(3 + int(days) // 3, 30)) if pretrained else _FROM_SCRATCH
     elif name in SHARED_ACROSS_CHANNELS:
         spec, plan = NetworkSpec(name=name, shape=shape, sizes={}), _LINEAR
     else:

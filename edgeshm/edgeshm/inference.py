@@ -30,6 +30,8 @@ class OnnxRunner:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        # Errors only. Its warnings are of optimisations that it left out.
+        options.log_severity_level = 3
         # Forecasts are minutes apart, so spinning threads would only take the cores from the rest of the gateway.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # The arena would hold on to a large site's working memory between forecasts.

@@ -136,9 +136,13 @@ def daily_cycle():
     return np.sin(2 * np.pi * np.arange(24 * DAYS) / 24) + np.random.default_rng(0).normal(0, 0.1, 24 * DAYS)
 
 
+def without_jumps(window, is_target=True):
+    return remove_jumps(window, np.array([is_target]), np.array([4.0]))[0]
+
+
 def masked(readings):
     window = readings[None].copy()
-    remove_jumps(window)
+    without_jumps(window)
     return np.flatnonzero(np.isnan(window[0]) & ~np.isnan(readings)).tolist()
 
 
@@ -157,7 +161,7 @@ def test_the_past_is_moved_to_the_level_after_a_step(start, silent, size):
     window[0, start:] += size
     window[0, max(start - silent, 1) : start] = np.nan
     after = window[0, start:].copy()
-    remove_jumps(window)
+    without_jumps(window)
     np.testing.assert_array_equal(window[0, start:], after)
     assert np.nanmax(np.abs(window[0] - size - daily_cycle())) < 2.6
 
@@ -167,8 +171,31 @@ def test_a_gauge_that_slides_away_and_jumps_back_is_left_as_it_is_after_the_jump
     readings[100:106] += 50
     readings[-12:-6] -= 5 * np.arange(6)
     window = readings[None].copy()
-    remove_jumps(window)
+    without_jumps(window)
     np.testing.assert_array_equal(window[0, 106:], readings[106:])
+
+
+@pytest.mark.parametrize(("has_failed", "hours", "doubt"), [(0, 4, -50), (1, 4, 50), (0, 25, 0), (1, 25, 0)])
+def test_a_young_jump_leaves_the_other_level_in_doubt_through_gaps_and_an_outage(has_failed, hours, doubt):
+    window = daily_cycle()[None]
+    window[0, 100:106] += 50 * has_failed
+    window[0, -60 - hours :] += 50
+    window[0, -60:] = window[0, -80:-64] = np.nan
+    assert without_jumps(window) == pytest.approx(doubt, abs=1.5)
+
+
+def test_a_burst_is_found_in_the_first_day_after_a_long_outage():
+    readings = daily_cycle()
+    readings[:-30] = np.nan
+    readings[-28:-22] += 50
+    assert len(masked(readings)) == 6
+
+
+def test_a_thermometer_that_steps_loses_its_past():
+    window = daily_cycle()[None]
+    window[0, 200:] = 1.8 * window[0, 200:] + 32
+    without_jumps(window, is_target=False)
+    assert np.flatnonzero(np.isnan(window[0])).tolist() == list(range(200))
 
 
 def test_a_gauge_that_has_failed_in_bursts_is_believed_again_after_a_day():

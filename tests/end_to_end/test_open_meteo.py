@@ -18,6 +18,7 @@ from edgeshm_export.graphs import export_graphs
 from edgeshm_train.simulation import START, lag, simulate_weather
 from edgeshm_train.training import train
 from gateway_rig import Rig
+from weather_server import simple_weather
 
 
 def test_an_earlier_forecast_has_only_runs_that_were_published_by_then(weather_server):
@@ -39,6 +40,23 @@ def test_past_months_are_fetched_once_and_this_one_is_kept_for_an_outage(weather
     assert "429 (Limit exceeded)" in caplog.text
 
 
+@pytest.mark.parametrize("days_ago", [0, 100])
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_nulls_are_asked_for_again_and_never_replace_values(weather_server, caplog, days_ago, share):
+    settings, end, good = WeatherSettings(**weather_server.settings), wall_time() - days_ago * DAY, simple_weather
+
+    def with_nulls(name, run, seconds):
+        return np.where(seconds // 3600 % 2 < 2 * share, np.nan, good(name, run, seconds))
+
+    def values_from(weather):
+        weather_server.weather = weather
+        return sum(len(issue.values) for issue in earlier_forecasts(settings, end - DAY, end, 24))
+
+    few, whole, kept = map(values_from, (with_nulls, good, with_nulls))
+    assert few < whole == kept
+    assert ("has no values" in caplog.text) == (share == 1)
+
+
 def test_nulls_are_gaps(weather_server):
     def weather(name, run, seconds):
         return np.where(np.abs(seconds * SECOND - START) < DAY, np.nan, 5.0)
@@ -56,10 +74,14 @@ def test_nulls_are_gaps(weather_server):
         ((502, b"<html>Bad Gateway</html>"), "answers 502"),
         ((200, b"<html>Top up your SIM</html>"), "not a table"),
         ((200, {"hourly": {"time": [1, 2], "temperature_2m": [1], "shortwave_radiation_instant": []}}), "not a table"),
-        ((200, {"hourly": {"time": [], "temperature_2m": [], "shortwave_radiation_instant": []}}), "far enough"),
+        ((200, {"hourly": {"time": [], "temperature_2m": [], "shortwave_radiation_instant": []}}), "no values"),
+        ((200, {"hourly": {"time": [1], "temperature_2m": [-999], "shortwave_radiation_instant": [0]}}), "of temp"),
+        ((200, {"hourly": {"time": [1], "temperature_2m": [1], "shortwave_radiation_instant": [0]}}), "far enough"),
+        ((401, b""), "401. Check `key_file`"),
+        ((404, b""), "404. Check .* `url`"),
         ((200, b" " * 2**21), "too long"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_refusal_gives_its_reason_and_never_the_key(weather_server, tmp_path, refusal, said):
     (tmp_path / "key").write_text("s3cret\n")
@@ -109,6 +131,9 @@ def test_weather_cuts_the_error_and_its_loss_gives_the_plain_forecast(weather_se
     told, plain = train(sunlit, site, tmp_path / "told"), train(sunlit, site_of(None), tmp_path / "plain")
     assert told.manifest.scores.error < 0.8 * plain.manifest.scores.error
     assert not told.manifest.scores.simulated_weather
+    report = (told.folder / "report.html").read_text("utf-8")
+    assert ("forecasts from Open-Meteo" in report, "s last 14 days" in report) == (True, True)
+    assert "The driver" not in report.partition("SE weights")[2]
     runner = open_runner(export_graphs(told, "fp32"), print)
 
     def median(site):

@@ -117,6 +117,26 @@ def test_a_real_step_is_followed_within_three_hours(hourly, swings):
     np.testing.assert_allclose(((after - before) / step).mean(), 1, atol=0.2)
 
 
+def test_the_band_holds_both_levels_of_a_young_jump_and_is_narrow_again_after_it(hourly, tmp_path):
+    model = train(hourly.rows(stop=14 * 24), site(model="compact"), tmp_path / "model")
+    clean = hourly.rows(stop=24 * 24)
+    stepped = replace(clean, values=clean.values.copy())
+    stepped.values[20 * 24 :, 0] += 1e4
+    young = forecaster(model, stepped.rows(stop=20 * 24 + 5), Site()).forecast()
+    assert young.lower[:, 0].max() < clean.values[:, 0].max() + 3e3 < young.median[:, 0].min()
+    before, after = (forecaster(model, table, Site()).forecast() for table in (clean, stepped))
+    assert (after.upper - after.lower)[:, 0].mean() < 1.3 * (before.upper - before.lower)[:, 0].mean()
+
+
+def test_training_names_a_gauge_that_often_fails_in_bursts(hourly, tmp_path, caplog):
+    table = replace(hourly, values=hourly.values.copy()).rows(stop=20 * 24)
+    for day in range(8, 20, 2):
+        table.values[24 * day + 3 : 24 * day + 8, 0] += 10 * np.ptp(hourly.values[:24, 0])
+    train(table, site(model="linear"), tmp_path / "model")
+    assert caplog.text.count("and came back") == 1
+    assert "'strain-1' jumped far and came back on 6 days" in caplog.text
+
+
 def test_weather_forecasts_cut_the_error_and_narrow_the_band(hourly):
     issues = simulate_weather_forecasts(np.random.default_rng(0), hourly.times, hourly.values[:, 4], 0.7, 24)
     plain, told = untuned_backtest(hourly), untuned_backtest(hourly, weather=WeatherForecasts(issues, 12 * HOUR))

@@ -1,7 +1,7 @@
 """From a site's readings to gridded, cleaned and separated rows, ready to cut into windows."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +11,13 @@ from edgeshm.errors import InputError
 from edgeshm.files.diagnostics import diagnose
 from edgeshm.files.screening import EXCLUDED, screened
 from edgeshm.forecast.cleaning import Cleaner
+from edgeshm.forecast.jumps import JUMP, find_bursts
 from edgeshm.forecast.separation import thermal
 from edgeshm.model.manifest import CleaningFit, SeparationFit
 from edgeshm.readings import Channel, Table
 from edgeshm.readings.disturbances import Disturbances
 from edgeshm.readings.grid import Grid, choose_grid, to_grid
+from edgeshm.readings.swing import daily_ranges
 from edgeshm.readings.time import DAY, MINUTE, format_duration
 from edgeshm.site import Site
 from edgeshm_train.cleaning import fit_cleaning
@@ -25,7 +27,7 @@ log = logging.getLogger(__name__)
 
 FEWEST_DAYS = 4
 _FINEST_STEP, _COARSEST_STEP = MINUTE, DAY // 2
-_FEWEST_STILL = 24
+_FEWEST_STILL, _FEWEST_BURST_DAYS = 24, 3
 _MOST_CELLS = 200_000_000
 
 
@@ -106,6 +108,21 @@ def prepare(table: Table, site: Site, fitted_share: float, *, screen: bool = Fal
         still,
         disturbances.of([one.name for one in kept]),
     )
+
+
+def describe_bursts(dataset: Dataset) -> Iterator[str]:
+    """A sentence for each target whose bursts come so often that screening took them for its habit."""
+    per_day = dataset.grid.per_day
+    for name, values in zip(dataset.gridded.names[: dataset.targets], dataset.cleaned.T, strict=False):
+        rows = np.flatnonzero(~np.isnan(values))
+        ranges = daily_ranges(values[rows], per_day) if per_day >= 4 else ()
+        if len(ranges) and (swing := float(np.median(ranges))):
+            is_burst, _ = find_bursts(values[rows], rows, JUMP * swing, per_day)
+            if (days := len(np.unique(dataset.gridded.times[rows[is_burst]] // DAY))) > _FEWEST_BURST_DAYS:
+                yield (
+                    f"'{name}' jumped far and came back on {days} days. Forecasts leave such bursts out, but its "
+                    "scores count them. Check the gauge."
+                )
 
 
 def _still_gauges(gridded: Table, left_out: Collection[str]) -> dict[str, float]:

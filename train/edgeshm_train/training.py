@@ -20,7 +20,7 @@ from edgeshm.readings import Table
 from edgeshm.readings.time import DAY, format_duration
 from edgeshm.site import Site
 from edgeshm.text import one_line
-from edgeshm_train.dataset import Dataset, cut_at, prepare
+from edgeshm_train.dataset import Dataset, cut_at, describe_bursts, prepare
 from edgeshm_train.detectors import fit_detectors
 from edgeshm_train.examples import Folds
 from edgeshm_train.fitting import TorchRunner
@@ -113,7 +113,8 @@ def _earlier_model(folder: Path) -> TrainedModel | None:
 
 
 def _warn(dataset: Dataset, moving: dict[str, str], offsets: str) -> None:
-    for sentence in (*describe_disturbances(dataset.disturbances, dataset.gridded.zone), *moving.values()):
+    disturbed = describe_disturbances(dataset.disturbances, dataset.gridded.zone)
+    for sentence in (*disturbed, *describe_bursts(dataset), *moving.values()):
         log.warning("%s", one_line(sentence))
     if offsets:
         log.info("%s\n\n%s\n", RE_ZEROED, "\n".join(map(one_line, offsets.splitlines())))

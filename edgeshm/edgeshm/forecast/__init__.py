@@ -12,7 +12,7 @@ from edgeshm.forecast import bands
 from edgeshm.forecast.cleaning import MEMORY, Cleaner
 from edgeshm.forecast.ring import Ring, RingSeries
 from edgeshm.forecast.separation import thermal
-from edgeshm.forecast.views import open_view, predict
+from edgeshm.forecast.views import ChannelView, open_view, predict
 from edgeshm.forecast.weather import WeatherForecast, WeatherForecasts, from_arrays, to_arrays
 from edgeshm.forecast.windows import Series
 from edgeshm.model import TrainedModel
@@ -26,6 +26,8 @@ FEEDBACK_DAYS = 8
 _FEEDBACK_EVERY = 9 * HOUR
 # The calibration from training counts for as much as this many of those forecasts.
 _CALIBRATION_WEIGHT = 8
+# A miss of this many half bands is a burst or a step, and says nothing of the days after it.
+_JUMP_WIDTHS = 6
 _MOST_ISSUES = 2000
 _FOREVER = 2**62
 
@@ -179,4 +181,8 @@ class Forecaster:
         actual = (self._raw.read if self._fit.predict == "raw" else self._inputs)(end, horizon)[:, : len(self._targets)]
         if np.isnan(actual).all():
             return bands.tally(actual)
-        return bands.tally(bands.needed_widths(self._calibrated(origin), actual))
+        needed = bands.needed_widths(self._calibrated(origin), actual)
+        # Models from release 0.1.0 must keep their bands.
+        if isinstance(self._view, ChannelView) and self._view.features:
+            needed[needed > _JUMP_WIDTHS] = np.nan
+        return bands.tally(needed)

@@ -30,10 +30,13 @@ log = logging.getLogger(__name__)
 
 # In °C and W/m². Without "instant", the sunshine would be the mean of the hour before its time.
 _VARIABLES = ("temperature_2m", "shortwave_radiation_instant")
+_POSSIBLE = {"temperature_2m": (-95, 65), "shortwave_radiation_instant": (0, 2000)}
+_CHECK_KEY, _CHECK_URL = ". Check `key_file` under [weather]", ". Check the network, and any `url` under [weather]"
 _DEADLINE_S, _LONGEST_ANSWER = 30, 2**20
 # A run is published some hours after it starts. The archive has the runs from up to 7 days before each hour.
 _PUBLISHED_AFTER_HOURS, _OLDEST_RUN = 8, 7
 _ISSUED_EVERY = 6 * HOUR
+_EMPTY = 204
 
 
 class WeatherError(InputError):
@@ -92,20 +95,23 @@ def _archive(settings: WeatherSettings, first: int, last: int, oldest: int) -> F
     fault: WeatherError | None = None
     for month in np.arange(months[0], months[1] + 1):
         kept, over = folder / f"{month}.json", (month + 1).astype("M8[D]")
-        # A month's last values are final a day after its end.
-        is_final = kept.exists() and np.datetime64(date.fromtimestamp(kept.stat().st_mtime)) > over + 1
         found = None
         with suppress(OSError, WeatherError):
             found = _columns(kept.read_bytes(), names)
-        # A 400 refuses only that month. Anything else would happen again.
-        if not (found and is_final) and (fault is None or fault.status == 400):
+        # A month's values are final a day after its end. The service may yet fill its gaps.
+        is_whole = found is not None and not np.isnan(found[1]).any()
+        is_final = is_whole and np.datetime64(date.fromtimestamp(kept.stat().st_mtime)) > over + 1
+        # These concern only that month. Anything else would happen again.
+        if not is_final and (fault is None or fault.status in (400, _EMPTY)):
             try:
                 span = {"start_date": f"{month}-01", "end_date": min(over - 1, last_day)}
                 answer = _get(settings, url, "previous-runs-api", names, **span)
-                found = _columns(answer, names)
-                with suppress(OSError):
-                    folder.mkdir(parents=True, exist_ok=True)
-                    write_atomically(kept, answer)
+                fresh = _columns(answer, names)
+                if found is None or np.isfinite(fresh[1]).sum() >= np.isfinite(found[1]).sum():
+                    found = fresh
+                    with suppress(OSError):
+                        folder.mkdir(parents=True, exist_ok=True)
+                        write_atomically(kept, answer)
             except WeatherError as error:
                 fault = error
         if found:
@@ -131,11 +137,12 @@ def _get(settings: WeatherSettings, url: str | None, host: str, names: tuple[str
             with refusal, suppress(msgspec.DecodeError):
                 said = msgspec.json.decode(_body(refusal, deadline), type=_Refusal).reason
                 reason += f" ({one_line(said.replace(key, '...') if key else said)[:200]})"
+            reason += {401: _CHECK_KEY, 403: _CHECK_KEY, 404: _CHECK_URL}.get(refusal.code, "")
             raise WeatherError(reason, refusal.code) from None
     except (OSError, http.client.HTTPException, ValueError) as error:
         # An error's own text may quote the address, and so the key.
         cause = getattr(error, "reason", error)
-        raise WeatherError(getattr(cause, "strerror", None) or type(cause).__name__) from None
+        raise WeatherError((getattr(cause, "strerror", None) or type(cause).__name__) + _CHECK_URL) from None
 
 
 def _body(answer: Any, deadline: float) -> bytes:
@@ -154,7 +161,12 @@ def _columns(answer: bytes, names: tuple[str, ...]) -> tuple[Ints, Floats]:
         hourly = msgspec.json.decode(answer, type=_Answer).hourly
         table = np.array([hourly[name] for name in ("time", *names)], float)
     except (msgspec.DecodeError, KeyError, ValueError):
-        raise WeatherError("its answer is not a table of hourly weather. Check the address") from None
+        raise WeatherError("its answer is not a table of hourly weather" + _CHECK_URL) from None
     table = table[:, np.abs(table[0]) < 1e10]
     times, order = np.unique(table[0].astype(np.int64) * SECOND, return_index=True)
-    return times, np.where(np.abs(table[1:, order]) < 2000, table[1:, order], np.nan)
+    least, most = np.array([_POSSIBLE[name.partition("_previous")[0]] for name in names]).T[:, :, None]
+    values = table[1:, order]
+    values[(values < least) | (values > most)] = np.nan
+    if np.isnan(values).all(1).any():
+        raise WeatherError(f"its answer has no values of {names[np.isnan(values).all(1).argmax()]}", _EMPTY)
+    return times, values

@@ -28,6 +28,7 @@ _KNOTS_AN_HOUR = KNOTS // TOKEN_HOURS
 @dataclass(frozen=True)
 class _LastDays:
     steps: Floats
+    doubt: Floats
 
 
 class ChannelView(ChannelViewFit):
@@ -97,7 +98,7 @@ class ChannelView(ChannelViewFit):
         middle, below, above = np.moveaxis(output.reshape(len(output), -1, 3), 2, 0)
         knots = np.stack([middle - np.logaddexp(0, below), middle, middle + np.logaddexp(0, above)], 1)
         steps = (knots @ _knots_to_steps(self.step, self.horizon, self.hours)).transpose(0, 2, 1)
-        return encoded.base + encoded.scale * np.where(encoded.scale < 0, steps[:, :, ::-1], steps)
+        return encoded.base + encoded.scale * np.where(encoded.scale < 0, steps[:, :, ::-1], steps) + encoded.room
 
     def _drivers(self, series: Series, origins: Ints, rows: Ints, weather: Outlook | None) -> tuple[Ints, Bools]:
         """The column to follow in each window, and whether its weather forecast can be used. A forecast of a measured
@@ -122,11 +123,15 @@ class ChannelView(ChannelViewFit):
     def _describe(self, series: Series, origins: Ints, columns: Ints) -> tuple[Any, ...]:
         steps, is_target = series.past(origins, columns, self.context), (columns >= 0) & (columns < len(self.drivers))
         steps[columns < 0] = np.nan
+        doubt = np.zeros(len(steps))
         if self.features:
-            remove_jumps(steps)
+            # A day's hourly changes add up to at least twice its range.
+            widest_range = np.where(is_target, 24 * np.abs(self.changes[columns * is_target]), np.nan)
+            doubt = remove_jumps(steps, is_target, widest_range)
         coming = (np.rint(self._hour(series, origins)).astype(int)[:, None] + np.arange(24)) % 24
         usual = self.profiles[(columns * is_target)[:, None], coming] * is_target[:, None]
-        parts = describe(steps, DAY // self.step, usual), _LastDays(steps[:, -REPEATED_DAYS * DAY // self.step :])
+        last_days = _LastDays(steps[:, -REPEATED_DAYS * DAY // self.step :], doubt)
+        parts = describe(steps, DAY // self.step, usual), last_days
         return (*parts, describe_movement(steps, parts[0], self._last_day(steps, parts[0]))) if self.features else parts
 
     def _encode(
@@ -155,7 +160,9 @@ class ChannelView(ChannelViewFit):
             departures = readings - np.tile(target.profile @ _profile_at(self.step, DAY // self.step), REPEATED_DAYS)
             features |= site_features(window, (departures, readings), own, others)
         base = target.level[:, None] + target.profile @ _profile_at(self.step, self.horizon)
-        return Encoded(*lay_out(features, self.names), base[:, :, None], scale[:, None, None])
+        doubt = described[1].doubt[where[:, 0], None]
+        room = np.stack([np.minimum(doubt, 0), np.zeros_like(doubt), np.maximum(doubt, 0)], 2)
+        return Encoded(*lay_out(features, self.names), base[:, :, None], scale[:, None, None], room)
 
 
 @cache
@@ -211,7 +218,7 @@ class SiteView(SiteViewFit):
         channels = np.concatenate([scaled, np.isnan(steps)], 1).transpose(0, 2, 1)
         past = np.concatenate([channels, hour[:, : self.context]], 2, dtype=np.float32)
         scale = self.scales[None, None, : self.targets]
-        return Encoded(past, hour[:, self.context :].copy(), centres[:, None, : self.targets], scale)
+        return Encoded(past, hour[:, self.context :].copy(), centres[:, None, : self.targets], scale, np.zeros(1))
 
     def truth(self, series: Series, origins: Ints, rows: Ints, encoded: Encoded) -> Floats:
         """What the network should have given, NaN where nothing was read."""

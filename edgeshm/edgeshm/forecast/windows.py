@@ -33,15 +33,17 @@ class Series:
 
 @dataclass(frozen=True)
 class Encoded:
-    """A network's inputs, and what turns its outputs back into readings: `base + scale * output`.
+    """A network's inputs, and what turns its outputs back into readings: `base + scale * output + room`.
 
     `base` and `scale` are (row, lead or 1, target). `base` is NaN where a target has no reading in the window.
+    `room` widens one side of the band, where a young jump leaves the level in doubt.
     """
 
     past: Floats
     future: Floats
     base: Floats
     scale: Floats
+    room: Floats
 
 
 def squash(scaled: Floats) -> Floats:

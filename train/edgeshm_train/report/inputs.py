@@ -20,6 +20,17 @@ _WORK = 3e11
 _WORK_TO_ENCODE_A_VALUE = 8000
 _FEWEST_ORIGINS, _MOST_ORIGINS = 6, 48
 _FURTHEST_DAYS = 7
+_TITLES = {
+    "departures": "The target's last 14 days",
+    "explained departures": "The part of those days that the driver explains",
+    "driver's departures": "The driver's last 14 days",
+    "gaps": "The target's gaps",
+    "cycle strength": "The size of each day's movement",
+    "driver's gaps": "The driver's gaps",
+    "last hours": "The target's last 24 hours",
+    "driver's last hours": "The driver's last 24 hours",
+    "neighbours' last hours": "The neighbours' last 24 hours",
+}
 
 
 @dataclass(frozen=True)
@@ -84,13 +95,14 @@ def se_weights(outcome: Outcome) -> list[tuple[str, float]]:
     weights = input_weights(outcome.network, torch.from_numpy(past).to(best_device()))
     if weights is None:
         return []
-    parts = dict.fromkeys(outcome.dataset.gridded.names, 1)
-    if isinstance(windows.view, ChannelView):
-        parts = {f"The {name}": width for name, width in widths(windows.view.names, "day", "hour").items()}
-    pieces = np.split(weights.mean(0), np.cumsum(list(parts.values())))
-    return sorted(
-        ((name, float(piece.mean())) for name, piece in zip(parts, pieces, strict=False)), key=lambda one: -one[1]
-    )
+    parts = [(name, 1) for name in outcome.dataset.gridded.names]
+    if isinstance(view := windows.view, ChannelView):
+        absent = ("driver",) * (max(view.drivers) < 0) + ("neighbours",) * int(np.max(view.neighbours) < 0)
+        titled = ((_TITLES[name], width) for name, width in widths(view.names, "day", "hour").items())
+        parts = [("" if any(word in title for word in absent) else title, width) for title, width in titled]
+    pieces = np.split(weights.mean(0), np.cumsum([width for _, width in parts]))
+    found = [(name, float(piece.mean())) for (name, _), piece in zip(parts, pieces, strict=False) if name]
+    return sorted(found, key=lambda one: -one[1])
 
 
 def _groups(outcome: Outcome) -> list[tuple[str, Ints]]:

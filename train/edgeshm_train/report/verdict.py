@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeshm.model.manifest import Commissioning, Scores
+from edgeshm.model.manifest import ChannelViewFit, Commissioning, Scores
 from edgeshm.pages import number, percent
 from edgeshm.pages.charts import Colour
 from edgeshm.readings.time import DAY, HOUR
 from edgeshm.text import listed
+from edgeshm_train.dataset import describe_bursts
 from edgeshm_train.outcome import SIMULATED_WEATHER, Outcome
 from edgeshm_train.report.forecasts import Target
 from edgeshm_train.report.readings import ChannelRecord
@@ -18,6 +19,8 @@ _CLEARLY_BETTER = 0.9
 _NARROW, _WIDE = 0.85, 0.95
 _SHORT_BACKTEST = 4 * DAY
 _POORLY_COVERED = 0.8
+_WITH_OPEN_METEO = "These figures use weather forecasts from Open-Meteo.com, whose data is under CC BY 4.0."
+_WITHOUT_OPEN_METEO = "Open-Meteo gave too few earlier forecasts, so these figures are without weather."
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ def judge(outcome: Outcome, targets: Sequence[Target], channels: Sequence[Channe
     findings = [_accuracy(scores, f"{view.horizon * view.step / HOUR:.3g} h", span), _bands(scores)]
     if scores.simulated_weather:
         findings.append(SIMULATED_WEATHER)
+    if isinstance(view, ChannelViewFit) and view.weather_service:
+        findings.append(_WITH_OPEN_METEO if outcome.windows.weather else _WITHOUT_OPEN_METEO)
+    findings += describe_bursts(outcome.dataset)
     if behind := [target.score.name for target in targets if target.score.ratio >= 1]:
         findings.append(f"It does not beat “same as yesterday” on {listed(behind)}.")
     if unscored := [target.score.name for target in targets if target.score.error is None]:

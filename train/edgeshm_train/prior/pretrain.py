@@ -63,7 +63,7 @@ def _draw(kept: Sequence[list[Tensor]]) -> list[Tensor]:
     return [torch.cat([one[part][rows] for one, rows in zip(kept, chosen, strict=True)]) for part in range(3)]
 
 
-def pretrain(checkpoint: Path, out: Path = WEIGHTS, rounds: int = 190, falling: int = 58, sites: int = 100) -> None:
+def pretrain(checkpoint: Path, out: Path = WEIGHTS, rounds: int = 224, falling: int = 92, sites: int = 100) -> None:
     """The rate falls to zero in the last --falling rounds. Each round simulates --sites sites."""
     torch.manual_seed(0)
     # Without dropout, the network learns the simulator's own habits, and does worse on real structures.

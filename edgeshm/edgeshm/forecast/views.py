@@ -123,7 +123,7 @@ class ChannelView(ChannelViewFit):
     def _describe(self, series: Series, origins: Ints, columns: Ints) -> tuple[Any, ...]:
         steps, is_target = series.past(origins, columns, self.context), (columns >= 0) & (columns < len(self.drivers))
         steps[columns < 0] = np.nan
-        doubt = np.zeros(len(steps))
+        doubt: Floats = np.zeros(len(steps))
         if self.features:
             # A day's hourly changes add up to at least twice its range.
             widest_range = np.where(is_target, 24 * np.abs(self.changes[columns * is_target]), np.nan)
